@@ -5,7 +5,7 @@ BIN = $(abspath $(VENV))/bin
 PINS ?=
 
 CLUSTERS ?= slurm slurm-accounting htcondor kubernetes ray
-BENCHMARKS ?= run readers explain evals trends dashboard
+BENCHMARKS ?= peers scale workers readers explain evals trends dashboard
 
 .PHONY: demo test test-all lint bench bench-clusters schema clean
 
