@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from pacecar.core import records
@@ -25,13 +25,12 @@ CLUSTER_IDLE_SECONDS = 10.0  # longer, since another would have to queue
 
 _SLOW_LINK = 5  # a cluster's chunks are this much longer, as each is polled for
 _FIRST_WORKERS, _RAMP_SECONDS = 8, 3.0
+_FAR = 100_000  # tasks. Counting further ahead would change no decision
 _QUEUED_RUN = re.compile(b"%s+" % re.escape(bytes([QUEUED])))
 
 
-def chunk_size(pace: float | None, last: int, queued: int, workers: int) -> int:
-    if pace is None:
-        return 1
-    return max(1, min(LARGEST_CHUNK, last * 8, int(CHUNK_SECONDS / max(pace, 1e-6)), queued // (2 * workers)))
+def chunk_size(pace: float | None, last: int) -> int:
+    return 1 if pace is None else max(1, min(LARGEST_CHUNK, last * 8, int(CHUNK_SECONDS / max(pace, 1e-6))))
 
 
 class Dispatcher:
@@ -45,11 +44,11 @@ class Dispatcher:
     def dispatch(self) -> None:
         blocked: dict[str, Blocked] = {}
         wanted: list[Job] = []
-        at = 0
+        at, job, takers = 0, None, iter(list[Hand | Blocked]())
         while (task := self._state.codes.find(QUEUED, at)) != -1:
-            job = self._plan.job(task)
-            found = self._hand_for(job)
-            if isinstance(found, Blocked):
+            if job is not (job := self._plan.job(task)):
+                takers = self._takers(job)
+            if isinstance(found := next(takers), Blocked):
                 blocked[job.name], at = found, job.stop
                 wanted.append(job)
             else:
@@ -70,30 +69,34 @@ class Dispatcher:
             ):
                 self._crew.let_go(hand)
 
-    def _hand_for(self, job: Job) -> Hand | Blocked:
-        cluster = self._crew.engine_for(job).CLUSTER
-        if cluster and job.command is not None:  # an engine job for each task
-            return self._crew.hire(job, self._write_ledger)
-        for hand in self._crew.hands.values():
-            if hand.lifetime and hand.usable and hand.fits(job) and hand.must_drain(job):
+    def _takers(self, job: Job) -> Iterator[Hand | Blocked]:
+        """Who gets the job's next chunks, and in the end why nobody does. The crew is gone through only once."""
+        crew, cluster = self._crew, self._crew.engine_for(job).CLUSTER
+        while cluster and job.command is not None:  # an engine job for each task
+            yield crew.hire(job, self._write_ledger)
+        fitting = [hand for hand in crew.hands.values() if hand.usable and hand.fits(job)]
+        for hand in fitting:
+            if hand.lifetime and hand.must_drain(job):
                 hand.dismiss()
-        fitting = [hand for hand in self._crew.hands.values() if hand.usable and hand.fits(job)]
-        if idle := [hand for hand in fitting if not hand.worker.tasks]:
-            return next((hand for hand in idle if hand.job is job), idle[0])
-        hired = self._grow(job) if cluster else self._crew.hire(job, self._write_ledger)
-        if isinstance(hired, Hand):
-            return hired
-        for hand in () if hired.outside else self._crew.hands.values():
-            if hand.usable and not hand.worker.tasks:  # it holds what this job waits for
+        idle = [hand for hand in fitting if not hand.worker.tasks and not hand.dismissed]
+        yield from sorted(idle, key=lambda hand: hand.job is not job)
+        while isinstance(hired := self._grow(job) if cluster else crew.hire(job, self._write_ledger), Hand):
+            yield hired
+        for hand in () if hired.outside else crew.hands.values():
+            if not hand.worker.tasks and hand.usable:  # it holds what this job waits for
                 hand.dismiss()
-        return next((hand for hand in fitting if self._may_prefetch(hand, job)), hired)
+        for hand in fitting:
+            while self._may_prefetch(hand, job):
+                yield hand
+        yield hired
 
     def _grow(self, job: Job) -> Blocked:
         """A cluster's workers get calls only once they are up, so that none waits behind a slow start."""
-        coming = [hand for hand in self._crew.hands.values() if hand.fits(job) and not hand.usable]
+        coming = [hand for hand in self._crew.hands.values() if not hand.usable and hand.fits(job)]
         # A few at first, which is enough for a map of short calls, then twice as many every few seconds.
         ramp = _FIRST_WORKERS * 2 ** min(20, int((time.monotonic() - self._began) / _RAMP_SECONDS))
-        most = min(ramp, self._state.codes.count(QUEUED, job.start, job.stop))
+        first = self._state.codes.find(QUEUED, job.start)
+        most = min(ramp, self._state.codes.count(QUEUED, first, min(job.stop, first + _FAR)))
         blocked = Blocked("waiting for a worker")
         while len(coming) < most:
             hired = self._crew.hire(job, self._write_ledger)
@@ -108,7 +111,7 @@ class Dispatcher:
         """One chunk ahead, so that a worker of short tasks never waits for us."""
         pace = self._pace(hand, job)
         short = pace is not None and pace < CHUNK_SECONDS
-        return short and not hand.news.behind and len(hand.worker.tasks) <= hand.chunk
+        return short and not hand.dismissed and not hand.news.behind and len(hand.worker.tasks) <= hand.chunk
 
     def _pace(self, hand: Hand, job: Job) -> float | None:
         # With max_failures, each outcome must be known before the next task starts.
@@ -118,10 +121,10 @@ class Dispatcher:
         """Returns the task after the last one assigned."""
         if hand.job is not job or not hand.introduced:
             self._introduce(hand, job)
-        codes, workers = self._state.codes, len(self._crew.hands)
-        queued = codes.count(QUEUED, start, min(job.stop, start + 2 * workers * LARGEST_CHUNK))
-        pace = self._pace(hand, job)
-        size = chunk_size(pace and pace / (_SLOW_LINK if hand.engine.CLUSTER else 1), hand.chunk, queued, workers)
+        codes, pace, shares = self._state.codes, self._pace(hand, job), 2 * len(self._crew.hands)
+        size = chunk_size(pace and pace / (_SLOW_LINK if hand.engine.CLUSTER else 1), hand.chunk)
+        if size > 1:  # no more than half of its share of what is left
+            size = max(1, codes.count(QUEUED, start, min(job.stop, start + shares * size)) // shares)
         run = _QUEUED_RUN.match(codes, start, min(job.stop, start + size))
         assert run
         stop = run.end()

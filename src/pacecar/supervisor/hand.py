@@ -46,7 +46,8 @@ class Hand:
         return not (self.dismissed or self.pending or self.news.adopting)
 
     def fits(self, job: Job) -> bool:
-        return not self.dismissed and self.worker.pool == job.pool and self.resources == job.resources
+        alike = self.job is job or (self.worker.pool == job.pool and self.resources == job.resources)
+        return alike and not self.dismissed
 
     def must_drain(self, job: Job) -> bool:
         """Whether another task might not end within its time limit. A new worker always gets one."""
