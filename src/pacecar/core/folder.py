@@ -16,15 +16,22 @@ class Folder:
         self.id = path.name
         self.header = path / "batch.json"
         self.requests = path / "requests"
+        self.workers = path / "workers"
         self.delivered = path / "delivered"  # the rows that have been written to an evaluation's `groups_dir`
         self.packages = path / "packages.json"
         self.recorded = path / "recorded"  # says how much of the batch history has
+        self.examiner = path / "ledgers/examiner"  # names the latest one's process
         self.own_log = path / "pacecar.log"  # stderr of the supervisor and its agents
 
     @cached_property
     def place(self) -> str:
         """Tells the folder from a copy of it, whose processes are not the original's."""
         return f"{crc32(os.fsencode(os.path.realpath(self.path))):08x}"
+
+    @property
+    def by_attempt(self) -> list[Path]:
+        """The folders whose entries are named by task and attempt."""
+        return [self.path / name for name in ("outputs", "kept", "readings", "results", "segments")]
 
     def name_of(self, path: Path) -> str:
         """The path as it is known in any copy of the folder, such as a remote worker's."""

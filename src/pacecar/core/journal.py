@@ -68,6 +68,8 @@ def publish(path: Path, data: bytes, durable: bool = True) -> None:
         os.link(draft, path)
     finally:
         draft.unlink(missing_ok=True)
+    if durable:
+        sync_path(path.parent)
 
 
 def replace(path: Path, data: bytes) -> None:

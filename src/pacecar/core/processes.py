@@ -30,6 +30,7 @@ class Process(NamedTuple):
     group: int
     started: str  # with the pid, this names one process for good
     memory: int
+    stopped: bool  # by a signal
 
 
 class Identity(NamedTuple):
@@ -45,10 +46,23 @@ class Identity(NamedTuple):
     def alive(self) -> bool | None:
         """None when its pid means nothing here."""
         if self.machine != machine():
-            (host, boot, *_), (own_host, own_boot, _) = f"{self.machine}|".split("|"), machine().split("|")
-            return False if host == own_host and boot != own_boot else None
+            return False if self.before_restart else None
         process = look_up(self.pid)
         return process is not None and process.started == self.started
+
+    @property
+    def before_restart(self) -> bool:
+        """It ran on this host, which has booted since."""
+        (host, boot, *_), (own_host, own_boot, _) = f"{self.machine}|".split("|"), machine().split("|")
+        return host == own_host and boot != own_boot
+
+    def stopped(self) -> bool:
+        return bool(self.alive() and (process := look_up(self.pid)) and process.stopped)
+
+    def kill(self) -> None:
+        if self.alive():
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.kill(self.pid, signal.SIGKILL)
 
 
 @functools.cache
@@ -77,7 +91,7 @@ def look_up(pid: int) -> Process | None:
     # A leader that has exited shows as a zombie while its other threads run on.
     if not fields or (fields[0] in b"ZX" and int(fields[17]) <= 1):
         return None
-    return Process(pid, int(fields[1]), int(fields[2]), fields[19].decode(), int(fields[21]) * _PAGE)
+    return Process(pid, int(fields[1]), int(fields[2]), fields[19].decode(), int(fields[21]) * _PAGE, fields[0] == b"T")
 
 
 def pids() -> set[int]:
@@ -96,7 +110,7 @@ def _ps(*arguments: str) -> list[str]:
 def _from_ps(*which: str) -> list[Process]:
     rows = [line.split(None, 5) for line in _ps(*which, "-o", "pid=,ppid=,pgid=,rss=,state=,lstart=")]
     return [
-        Process(int(pid), int(parent), int(group), started.strip(), int(rss) * 1024)
+        Process(int(pid), int(parent), int(group), started.strip(), int(rss) * 1024, state.startswith("T"))
         for pid, parent, group, rss, state, started in rows
         if not state.startswith("Z")
     ]

@@ -112,7 +112,8 @@ class Local(Engine):
         if child := self._children.pop(worker, None):
             child.kill()
             child.wait()
-        self._adopted.pop(worker, None)
+        if adopted := self._adopted.pop(worker, None):
+            adopted.kill()
         self._capacity.held.pop(worker, None)
 
 

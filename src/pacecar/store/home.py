@@ -48,6 +48,7 @@ def new_folder() -> Folder:
 def write_header(folder: Folder, name: str, kind: str) -> None:
     header = {"format": plan.FORMAT, "name": name, "kind": kind, "created": time.time()}
     journal.publish(folder.header, journal.to_json(header))
+    journal.sync_path(folder.path.parent)
 
 
 def read_header(folder: Folder) -> Header:

@@ -49,6 +49,10 @@ class Owner:
         pulse = folder.pulse(self.number)
         return file_age(pulse if pulse.exists() else folder.ledger(self.number)) < PULSE_STALE
 
+    def frozen(self, folder: Folder) -> bool:
+        """Stopped by a signal, and not just for a moment."""
+        return bool(self.process and self.process.stopped() and file_age(folder.pulse(self.number)) > PULSE_STALE)
+
 
 def file_age(path: Path) -> float:
     """By the file server's clock alone, which no host's skew can upset."""

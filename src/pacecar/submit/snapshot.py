@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from pacecar.core import archives
+from pacecar.core import archives, journal
 from pacecar.core.errors import ConfigError
 from pacecar.core.folder import Folder
 from pacecar.core.plan import OUTSIDE_MODULES, Job, Plan
@@ -50,6 +50,7 @@ def add(folder: Folder, plan: Plan) -> Plan:
                 entries[os.path.join(OUTSIDE_MODULES, path.relative_to(beside))] = path
     name = plans.new_name("zip")
     archives.pack(folder.submitted(name), ((path, inside) for inside, path in entries.items() if inside != "."))
+    journal.sync_path(folder.submitted(name))
     return replace(plan, snapshot=name)
 
 

@@ -103,7 +103,7 @@ def begin(submission: Submission) -> BatchView:
     folder = home.new_folder()
     try:
         plans.save(folder, _stored(folder, submission, submission.plan, 0))
-        folder.packages.write_bytes(journal.to_json(provenance.packages()))
+        journal.replace(folder.packages, journal.to_json(provenance.packages()))
         home.write_header(folder, submission.name, submission.kind)
     except BaseException:
         shutil.rmtree(folder.path, ignore_errors=True)

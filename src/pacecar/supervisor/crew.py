@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
 import time
 from collections.abc import Callable
 from dataclasses import asdict
 
-from pacecar.core import ranges, records
+from pacecar.core import journal, ranges, records
 from pacecar.core.plan import Job, Pool
 from pacecar.core.state import QUEUED, Worker
 from pacecar.engines.base import DISK_FULL, NOT_NOW, Blocked, Engine, Exit, Request, Status
-from pacecar.supervisor import parcels
+from pacecar.supervisor import leftovers, parcels
 from pacecar.supervisor.books import Books
 from pacecar.supervisor.hand import Hand
 from pacecar.supervisor.intake import Intake
@@ -149,7 +150,7 @@ class Crew:
 
     def _look_afresh(self) -> None:
         """NFS remembers that a journal was not there, until its folder is opened."""
-        os.scandir(self._books.folder.journal("").parent).close()
+        os.scandir(self._books.folder.workers).close()
 
     def _unpack(self, worker: Worker) -> None:
         if self.hands[worker.id].remote:
@@ -197,9 +198,15 @@ class Crew:
             del self.hands[worker.id]
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         self._unpack(worker)
+        if worker.host and not hand.engine.CLUSTER:  # a killed agent has not done this itself
+            with contextlib.suppress(FileNotFoundError):
+                journal.sync_path(self._books.folder.journal(worker.id))
+        held = bool(worker.tasks)
         self.intake.close(worker, exit, witnessed=not hand.adopted)
         del self.hands[worker.id]
         hand.delete_links()
+        if held and worker.host:
+            leftovers.clear_files(self._books)
         if hand.job and worker.host:
             self._false_starts.pop(id(hand.job), None)
         elif hand.job and exit.cause not in (NOT_NOW, "cancelled", "preempted"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import signal
 import socket
 import subprocess
 from collections import deque
@@ -30,6 +31,10 @@ class Examiner:
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
+        with contextlib.suppress(OSError, ValueError):  # a dead supervisor's would leave by itself, unless stopped
+            place, process = json.loads(folder.examiner.read_bytes())
+            if place == folder.place:
+                processes.Identity(*process).kill()
         self._questions: deque[_Question] = deque()
         self._process: subprocess.Popen[bytes] | None = None
         self.socket: socket.socket | None = None
@@ -51,11 +56,13 @@ class Examiner:
                 (self.socket or self.start()).sendall(to_json(self._questions[0].words) + b"\n")
 
     def listen(self) -> None:
-        if not self.socket:
+        if not self.socket or not self._process:
             return
         try:
             data = self.socket.recv(1 << 20, socket.MSG_DONTWAIT)
         except BlockingIOError:
+            if self._asked:
+                self._process.send_signal(signal.SIGCONT)  # the batch would wait for ever for a stopped one
             return
         except ConnectionResetError:
             data = b""
@@ -79,6 +86,8 @@ class Examiner:
                 cwd="/",
                 start_new_session=True,  # Ctrl-C in an inline batch's caller is not meant for it
             )
+        with contextlib.suppress(OSError):
+            self._folder.examiner.write_bytes(to_json([self._folder.place, processes.Identity.of(self._process.pid)]))
         return self.socket
 
     def close(self) -> None:

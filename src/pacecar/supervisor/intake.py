@@ -17,7 +17,7 @@ from pacecar.core.records import Endings
 from pacecar.core.state import PASSED, Attempt, State, Worker
 from pacecar.engines.base import NOT_NOW, Exit
 from pacecar.store.attempts import EndingReader
-from pacecar.supervisor import judging
+from pacecar.supervisor import feeding, judging
 from pacecar.supervisor.books import Books
 from pacecar.supervisor.judging import Case
 
@@ -130,7 +130,8 @@ class Intake:
 
     def void_unproven(self) -> None:
         if lost := unproven(self._state, self._endings):
-            self._books.record("void", tasks=ranges.pack(lost), reason="the record of its result was damaged")
+            tasks = ranges.where(self._state.codes, [PASSED], feeding.with_scorers(self._books.plan, ranges.pack(lost)))
+            self._books.record("void", tasks=ranges.pack(ranges.each(tasks)), reason="its record was damaged")
             self._books.record("warn", message=f"the results of {len(lost)} tasks were damaged, so they were run again")
 
     def _expected(self, worker: Worker, task: int, attempt: int) -> bool:

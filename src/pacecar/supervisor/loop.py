@@ -14,7 +14,7 @@ from pacecar.core.plan import Pool
 from pacecar.core.state import OPEN, Worker
 from pacecar.engines.base import Engine
 from pacecar.store import plans
-from pacecar.supervisor import parcels, readiness, requests
+from pacecar.supervisor import leftovers, parcels, readiness, requests
 from pacecar.supervisor.books import Books
 from pacecar.supervisor.crew import Crew
 from pacecar.supervisor.dispatch import Dispatcher
@@ -24,6 +24,7 @@ from pacecar.supervisor.steps import LINGER, Steps
 from pacecar.supervisor.verdicts import Verdicts
 
 TICK = 0.1
+_REST = 20e-6  # for each polled worker, between turns: a turn goes through them all
 
 
 class Supervisor:
@@ -41,8 +42,11 @@ class Supervisor:
         """Accepts what ended while nobody watched, before a new revision decides what is left to do."""
         if damaged := self._ownership.ledger.damaged:
             self._books.record("warn", message=f"{damaged} is damaged; what it lost was run again")
-        self.crew.intake.void_unproven()
+        if self._ownership.number > 1:
+            leftovers.end_workers(self._books)
         self.crew.adopt(plans.newest(self._folder))
+        self.crew.intake.void_unproven()
+        leftovers.clear_files(self._books)
         self._revise()
         readiness.promote(self._books, time.time(), thorough=True)
         self.crew.recall(lambda worker: any(self._unwanted(worker, task) for task in worker.tasks))
@@ -137,6 +141,7 @@ class Supervisor:
 
     def _wait(self) -> set[int]:
         poll, seconds = select.poll(), TICK
+        least = max(0.005, len(self.crew.hands) * _REST)
         if self.examiner.socket:
             poll.register(self.examiner.socket.fileno(), select.POLLIN)
         for hand in self.crew.hands.values():
@@ -145,7 +150,7 @@ class Supervisor:
             elif hand.bell:  # it is exiting
                 seconds = 0.002
             else:
-                seconds = min(seconds, max(0.005, hand.read_at - time.monotonic()))
+                seconds = min(seconds, max(least, hand.read_at - time.monotonic()))
         return {fd for fd, _ in poll.poll(seconds * 1000)}
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import signal
 import time
 
 from pacecar.core import journal
@@ -54,14 +53,15 @@ class Ownership:
                 time.sleep(0.01)
         if self.ledger.owners:
             self.ledger.read()
+            for owner in self.ledger.owners:  # a killed one synced nothing, and the seal must not outlast what it names
+                journal.sync_path(self.folder.ledger(owner.number))
             self._writer.append(ledger.SEAL, journal.to_json(self.ledger.lengths(self.number - 1)))
 
     def _depose(self, owner: Owner) -> bool:
         """False for one that is out of reach or not ours to kill. The seal makes it harmless."""
         if owner.inline or owner.process is None or not owner.process.alive():
             return False
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(owner.process.pid, signal.SIGKILL)
+        owner.process.kill()
         return True
 
     def check(self) -> None:

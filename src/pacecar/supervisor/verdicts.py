@@ -6,6 +6,7 @@ import time
 from functools import partial
 from typing import Any
 
+from pacecar.core.processes import Identity
 from pacecar.core.strict_json import plain
 from pacecar.store.attempts import EndingReader
 from pacecar.store.samples import Samples
@@ -26,6 +27,11 @@ class Verdicts:
 
     def ask_about_attempts(self) -> None:
         for task in sorted(self._state.unjudged - self._asked):
+            process = (self._state.workers[self._state.running[task].worker].handle or {}).get("process")
+            if process and Identity(*process).before_restart:  # its files may have lost their ends
+                reason = "the machine restarted before it was judged"
+                self._settle(task, {"state": "failed", "cause": "infrastructure", "reason": reason, "counted": False})
+                continue
             self._asked.add(task)
             self.examiner.ask(partial(self._settle, task), "attempt", task)
 

@@ -84,7 +84,7 @@ class BatchView:
                 ledger.read()
                 if not ledger.superseded():
                     break
-            self.orphaned = self._left and ledger.state.ended is None
+            self.orphaned = ledger.state.ended is None and (self._left or ledger.owners[-1].frozen(self.folder))
             if self.orphaned and not self.folder.header.exists():
                 raise PacecarError(f"Batch {self.id} has been removed.")
             previewing = self.orphaned or ledger.state.revision == 0
@@ -155,6 +155,8 @@ class BatchView:
         owner = self._ledger.owners[-1]
         if words := owner.last_words(self.folder):
             return words if words != "it stopped" else "its record ends early"
+        if not self._left:
+            return f"{'the process that runs it' if owner.inline else 'its supervisor'} has been stopped by a signal"
         return "the process that ran it has ended" if owner.inline else "its supervisor has died"
 
     def how_to_resume(self) -> str:

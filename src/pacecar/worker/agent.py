@@ -55,7 +55,7 @@ class Agent:
         self._queue: deque[tuple[Settings, Assignment]] = deque()
         self._driver: Driver | None = None
         self._read_at = 0.0
-        self._dismissed = False
+        self._dismissed = self._worked = False
         self.signal: int | None = None
         self.wakeup: Bell | None = None
 
@@ -103,8 +103,11 @@ class Agent:
         while self._queue and (not self._busy or self._joins(self._queue[0][0])):
             self._start_next()
         if self._busy:
-            self._active = now
+            self._active, self._worked = now, True
             return True
+        if self._worked and not (self._bell and self._bell.connected):  # its next task is about to come
+            self._heard = self._read_at = now
+        self._worked = False
         # With its supervisor gone it finishes what it holds, but nothing more will come.
         wanted = self._bell.connected if self._bell else now - self._active < records.IDLE_SECONDS
         return wanted and not self._dismissed and not self.signal
@@ -118,7 +121,7 @@ class Agent:
         for frame in self._inbox.read(look_for_successor=not (rung and connected)):
             self._heard = now
             self._obey(frame)
-        self._read_at = now + (0.5 if connected else min(0.5, 0.02 + (now - self._heard) / 20))
+        self._read_at = now + (5.0 if connected else min(0.5, 0.02 + (now - self._heard) / 20))
 
     def _obey(self, frame: Frame) -> None:
         if frame.kind == records.JOB:

@@ -99,6 +99,10 @@ class Capture:
             data, self._unmasked[stream] = self._masker.mask_stream(self._unmasked[stream] + data)
         self._store(stream, self._redraws[stream].feed(data))
 
+    def remark(self, words: str) -> None:
+        """Our own line in its log, which is no sign of life."""
+        self._store(STDERR, f"[pacecar: {words}]\n".encode())
+
     def events(self, data: bytes) -> None:
         if not data:
             return

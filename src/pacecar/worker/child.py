@@ -22,6 +22,7 @@ _LINGER = 0.3  # for a `tee` to finish, after the process that fed it has ended
 _LEFTOVER_GRACE = 1.0
 _UNKILLABLE = 10.0  # a process stuck in the kernel must not hold the task for ever
 _PIPE_SIZE = 1 << 16
+_ANY_NEWS = os.WNOHANG | os.WUNTRACED | os.WCONTINUED
 _PASSING = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EIO, errno.ESTALE)
 
 
@@ -51,6 +52,7 @@ class Child:
         self.pipes = {STDOUT: Pipe(), STDERR: Pipe()}
         self.status: int | None = None  # as subprocess gives it: negative for a signal
         self.exited = 0.0
+        self.stopped = False  # by a signal
         self.cpu = 0.0
         self.memory = 0
         self._kill_at: float | None = None
@@ -111,6 +113,11 @@ class Child:
             processes.send(members, signal.SIGCONT)
         self._kill_at = min(self._kill_at or float("inf"), time.monotonic() + grace)
 
+    def wake(self) -> None:
+        """While it runs none of the user's code: nobody can have meant to pause that, and no timeout would end it."""
+        if self.stopped and self.status is None:
+            os.kill(self._process.pid, signal.SIGCONT)
+
     def members(self) -> list[Process]:
         if self._site.reaper:
             return processes.descendants([os.getpid()], processes.everyone())
@@ -145,7 +152,7 @@ class Child:
     def _reap(self) -> None:
         while self._site.reaper or self.status is None:
             try:
-                pid, status, usage = os.wait4(-1 if self._site.reaper else self._process.pid, os.WNOHANG)
+                pid, status, usage = os.wait4(-1 if self._site.reaper else self._process.pid, _ANY_NEWS)
             except ChildProcessError:
                 self._childless = True
                 if self.status is None:  # the caller of an inline batch ignores SIGCHLD; this must not be a pass
@@ -154,6 +161,9 @@ class Child:
                 return
             if pid == 0:
                 return
+            if os.WIFSTOPPED(status) or os.WIFCONTINUED(status):
+                self.stopped = os.WIFSTOPPED(status) if pid == self._process.pid else self.stopped
+                continue
             self.cpu += usage.ru_utime + usage.ru_stime
             self.memory = max(self.memory, usage.ru_maxrss * RSS_UNIT)
             if pid == self._process.pid:

@@ -86,7 +86,8 @@ class Driver(ABC):
         """The descriptors that mean news, and the longest time to go without a look."""
         if self.child is None:
             return [], 0.05 if self.busy else 1.0
-        return self.child.fds(), 0.01 if self.child.ending else 0.1 if self.busy else 1.0
+        quiet = self.attempt and time.monotonic() - self.attempt.capture.active > 2.0  # only its events need a look
+        return self.child.fds(), 0.01 if self.child.ending else 0.2 if quiet else 0.1 if self.busy else 1.0
 
     def await_exit(self) -> None:
         """Of a child that has been told to leave, but not for long."""

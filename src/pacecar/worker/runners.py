@@ -166,6 +166,8 @@ class RunnerDriver(CallDriver):
             self._runner_ended(child, link, now)
             return
         said = link.stdout.so_far(), link.stderr.so_far(), self._file.take(events_size)
+        if self._began is None:
+            child.wake()
         if self.busy:
             self._feed(*said)
             self._announce_if_slow(now)

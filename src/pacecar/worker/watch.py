@@ -27,6 +27,7 @@ class Watch:
         self._gpu_at = attempt.granted + 0.5
         self._gpu_thread: threading.Thread | None = None
         self._utilization: list[float] = []
+        self._paused = False
 
     def broken_limit(self, now: float, child: Child | None) -> tuple[str, str] | None:
         """The cause and reason to stop it for, if any."""
@@ -39,6 +40,9 @@ class Watch:
             return "timeout", f"timed out after {show_duration(job.timeout)}"
         elif job.stall and now - attempt.capture.active > job.stall:
             return "timeout", f"stalled: no output, progress or metric for {show_duration(job.stall)}"
+        if child and child.stopped and attempt.began is not None and not self._paused:
+            attempt.capture.remark("its process has been stopped by a signal, and waits for SIGCONT")
+        self._paused = bool(child and child.stopped)
         self._sample_gpus(now)
         return self._sample_memory(now, child) if child and now >= self._sample_at else None
 

@@ -86,6 +86,8 @@ class ProcessLanes(LaneDriver):
                 if not data:
                     break
         self.hear(news.unpack(self._unread))
+        if not self.begun:
+            self.child.wake()
         # What C code and imports print belongs to no call, and goes to the oldest.
         for stream, data in zip((STDOUT, STDERR), self.child.read(), strict=True):
             self._stray[stream] = (self._stray[stream] + data)[-_MOST_STRAY:]

@@ -8,10 +8,11 @@ import math
 import numbers
 import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from pacecar.core.folder import Folder
-from pacecar.core.journal import to_json
+from pacecar.core.journal import sync_path, to_json
 from pacecar.core.records import AS_JSON, IN_FILE
 from pacecar.core.rounds import Brief, Evaluating, Score
 from pacecar.core.strict_json import plain
@@ -87,18 +88,21 @@ class Rollouts(Stage):
         return [self._stored(item, output) for item, output in zip(items, outputs, strict=True)]
 
     def _stored(self, item: Item, output: Any) -> Result:
-        data = pickling.as_json(output)
+        data, path = pickling.as_json(output), partial(self._folder.result, item.task, item.attempt)
+        detail: dict[str, Any] = {}
         if data is None or len(data) > self._limit:
-            ok, data, detail = invoke.stored(output, lambda: self._folder.result(item.task, item.attempt), self._limit)
+            ok, data, refusal = invoke.stored(output, path, self._limit)
             if not ok:
-                return ok, data, detail
+                return ok, data, refusal
         if data and (self._how.outputs_apart or len(data) > pickling.SMALL):
-            path = self._folder.result(item.task, item.attempt)
-            path.parent.mkdir(exist_ok=True)
-            path.write_bytes(data)
+            path().parent.mkdir(exist_ok=True)
+            path().write_bytes(data)
             data = b""
+        if not data and not self._how.outputs_apart:  # those are soon deleted, and not worth a sync each
+            sync_path(path())
+            detail["result_size"] = path().stat().st_size
         usage = output.get("usage") if type(output) is dict else getattr(output, "usage", None)
-        return True, data, {"metrics": used} if usage and (used := _usage(usage)) else {}
+        return True, data, detail | ({"metrics": used} if usage and (used := _usage(usage)) else {})
 
 
 def _usage(usage: Any) -> dict[str, float]:

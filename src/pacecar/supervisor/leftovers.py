@@ -1,0 +1,32 @@
+"""Clears away what the ledger does not know of: after a crash, it may be behind the rest of the folder."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shutil
+
+from pacecar.core.state import ASSIGNED, RUNNING
+from pacecar.supervisor.books import Books
+from pacecar.worker import context
+
+
+def end_workers(books: Books) -> None:
+    folder = books.folder
+    for worker in {name.partition(".")[0] for name in os.listdir(folder.workers)} - books.state.workers.keys():
+        context.kill_remains(folder, worker)
+
+
+def clear_files(books: Books) -> None:
+    """Of attempts that are not on record. Their numbers are used again, and nothing may be judged on old files."""
+    state = books.state
+    for place in books.folder.by_attempt:
+        for name in os.listdir(place) if place.exists() else ():
+            if not (match := re.fullmatch(r"(\d+)\.(\d+)(\.pickle)?", name)):
+                continue
+            task, attempt = int(match[1]), int(match[2])
+            taken = task < len(state.codes) and state.codes[task] in (ASSIGNED, RUNNING)
+            if attempt > (len(state.attempts(task)) if task < len(state.codes) else 0) and not taken:
+                with contextlib.suppress(OSError):
+                    shutil.rmtree(place / name) if (place / name).is_dir() else (place / name).unlink()
