@@ -1,0 +1,56 @@
+"""Runs scenarios until so many faults have been done. From tests/: python -m chaos [--faults N] [--seed N]"""
+
+import argparse
+import itertools
+import shutil
+import statistics
+import sys
+import tempfile
+import traceback
+from collections import Counter
+from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
+from pathlib import Path
+
+from chaos import disk
+from chaos.scenario import WEIGHTS, Scenario
+
+
+def play(seed, recorder, leave_out):
+    """The folder of a scenario that fails is kept."""
+    top = Path(tempfile.mkdtemp(prefix=f"chaos-{seed}-")).resolve()
+    try:
+        counts, at_risk = Scenario(seed, top, recorder, leave_out).run()
+    except Exception:
+        print(f"Seed {seed} failed:\n{traceback.format_exc()}", flush=True)
+        return Counter(failed=1), []
+    shutil.rmtree(top)
+    return counts + Counter(scenarios=1), at_risk
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--faults", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=0, help="of the first scenario; each next has one more")
+    parser.add_argument("--at-once", type=int, default=4)
+    parser.add_argument("--leave-out", nargs="*", default=[], choices=list(WEIGHTS))
+    options = parser.parse_args()
+    total, at_risk, going, seeds = Counter(), [], set(), itertools.count(options.seed)
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(options.at_once) as executor:
+        recorder = disk.build_recorder(folder)
+        while (more := total["faults"] < options.faults and total["failed"] < 3) or going:
+            while more and len(going) < options.at_once:
+                going.add(executor.submit(play, next(seeds), recorder, options.leave_out))
+            done, going = wait(going, return_when=FIRST_COMPLETED)
+            for counts, ages in (future.result() for future in done):
+                total, at_risk = total + counts, at_risk + ages
+            print(", ".join(f"{name} {count:,}" for name, count in total.items()), flush=True)
+    if at_risk:
+        middle, most = statistics.median(at_risk), max(at_risk)
+        print(
+            f"The oldest result that a power cut could take was {middle:.1f} s old as a rule, and {most:.1f} s at most."
+        )
+    return total["failed"] > 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

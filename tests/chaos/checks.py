@@ -1,0 +1,47 @@
+"""The promises, as assertions on what a reader of the batch folder sees."""
+
+import time
+
+from chaos.workloads import witnessed
+from pacecar.core.state import FINAL, PASSED
+from pacecar.view.batches import BatchView
+from pacecar.view.tasks import TaskView
+
+
+def outcomes(header, workload):
+    """Of the tasks that have ended: a pass's number, or else the state. A pass whose record is gone is none."""
+    view = BatchView(header)
+    unproven, found = set(view.unproven()), {}
+    for task in (TaskView(view, index) for index, code in enumerate(view.state.codes) if code in FINAL):
+        passes = sum(attempt.state == "passed" for attempt in task.attempts)
+        assert passes == (task.code == PASSED), f"task {task.index} is {task.state} with {passes} accepted passes"
+        if task.index not in unproven:
+            found[task.index] = workload.number(task) if passes else f"{task.state} ({task.cause}): {task.reason}"
+    return found
+
+
+class Accepted:
+    """Every outcome that has been seen, and since when."""
+
+    def __init__(self, workload):
+        self._workload = workload
+        self.outcomes, self.since = {}, {}
+
+    def look(self, header):
+        now, witnesses = outcomes(header, self._workload), witnessed()
+        for index, was in self.outcomes.items():
+            assert now.get(index) == was, f"task {index} was accepted as {was}, and is now {now.get(index)}"
+        for index, outcome in now.items():
+            if isinstance(outcome, int):
+                assert not self._workload.must_fail(index), f"task {index} passed, though it cannot"
+                assert (index, outcome) in witnesses, f"task {index} passed, though that try never got to its end"
+            else:
+                assert self._workload.must_fail(index), f"task {index} is sound, and yet {outcome}"
+            self.since.setdefault(index, time.monotonic())
+        self.outcomes = now
+
+    def keep_only(self, kept):
+        """Returns since when each of the others had been known."""
+        lost = [self.since.pop(index) for index in self.outcomes if kept.get(index) != self.outcomes[index]]
+        self.outcomes = {index: outcome for index, outcome in self.outcomes.items() if index in self.since}
+        return lost
