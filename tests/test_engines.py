@@ -4,14 +4,17 @@ import json
 import os
 import shutil
 import sys
+from types import SimpleNamespace
 
 import pytest
-from helpers import cli, folder_of, strict_json, suite, write
+from helpers import cli, folder_of, strict_json, suite, until, write
 
 import pacecar
 from pacecar.core import archives
 from pacecar.core.folder import Folder
+from pacecar.core.plan import Pool, Resources
 from pacecar.core.state import Attempt, State
+from pacecar.engines import cluster, kubernetes, relays
 from pacecar.engines.relays import Server
 from pacecar.store import times
 from pacecar.worker.remote.relay import Receiver
@@ -153,3 +156,24 @@ def test_a_skewed_worker_clock_and_an_image_pull_do_not_count_as_queueing():
         state.apply(event)
     span = times.Span.so_far(state, Attempt("w", "running", ready=100), 145 + hour, 2, until=150)
     assert times.of_attempt(state, "job", 100, span) == {"queued": 15, "queued_cluster": 10, "startup": 32, "run": 3}
+
+
+def pod(worker, state):
+    scheduled = {"type": "PodScheduled", "status": "True", "lastTransitionTime": "2020-01-01T00:00:00Z"}
+    return {
+        "metadata": {"labels": {"pacecar/worker": worker}, "creationTimestamp": "2020-01-01T00:00:00Z"},
+        "spec": {},
+        "status": {"conditions": [scheduled], "containerStatuses": [{"name": "worker", "state": state}]},
+    }
+
+
+def test_a_pool_opens_no_line_to_another_pools_worker(tmp_path, monkeypatch):
+    lines, pods = [], [pod(worker, {"running": {}}) for worker in ("1-1", "1-2")]
+    monkeypatch.setattr(cluster, "call", lambda _: json.dumps({"items": pods}))
+    monkeypatch.setattr(relays, "Server", lambda folder, worker, secrets: lines.append(worker))
+    monkeypatch.setattr(relays, "Line", lambda *_: SimpleNamespace(report=lambda status: status))
+    engine = kubernetes.Kubernetes(Folder(tmp_path), Pool("kubernetes"))
+    engine.adopt("1-2", Resources(), None, [])
+    until(lambda: engine.poll(["1-2"], urgent=True))
+    engine.close(wait=False)
+    assert lines == ["1-2"]

@@ -25,7 +25,7 @@ from pacecar.core.plan import Job, Pool
 from pacecar.core.settings import Setting, Table
 from pacecar.engines import bundle, cluster, relays
 from pacecar.engines.base import NOT_NOW, Exit, Request, Status
-from pacecar.engines.cluster import Cluster, Refused
+from pacecar.engines.cluster import Refused
 
 _SCRATCH = "/pacecar"
 _BATCH, _WORKER = "pacecar/batch", "pacecar/worker"
@@ -44,11 +44,10 @@ _BRIDGE = (
 )
 
 
-class Kubernetes(Cluster):
+class Kubernetes(relays.Relayed):
     TITLE = "Kubernetes"
     TOOLS = ("kubectl",)
     POLL = (1.0, 5.0)
-    LEAVES_BY_ITSELF = False
     SETTINGS: ClassVar[Table] = {
         **cluster.COMMON,
         **cluster.REMOTE,
@@ -70,13 +69,8 @@ class Kubernetes(Cluster):
             "kubectl",
             *(f"--{key}={pool.settings[key]}" for key in ("context", "namespace") if key in pool.settings),
         ]
-        self._lines: dict[str, relays.Line] = {}
         self._reached = False  # once it has been, an outage is waited out
         self._fits: dict[str, bool] = {}
-
-    @classmethod
-    def shares_files(cls, pool: Pool) -> bool:
-        return False
 
     @classmethod
     def check(cls, pool: Pool, job: Job) -> None:
@@ -174,7 +168,7 @@ class Kubernetes(Cluster):
         if status.get("phase") in ("Succeeded", "Failed") or "terminated" in state:
             return Status(queued=queued, exit=_exit(pod, conditions, state.get("terminated", {})))
         if "running" in state:
-            return self._line(worker).report(Status(queued=queued, lifetime=pod["spec"].get("activeDeadlineSeconds")))
+            return self.reach(worker, Status(queued=queued, lifetime=pod["spec"].get("activeDeadlineSeconds")))
         reason, message = (state.get("waiting", {}).get(key, "") for key in ("reason", "message"))
         why = ": ".join(filter(None, [reason, message]))
         failing = reason in ("ErrImagePull", "ImagePullBackOff")
@@ -197,15 +191,8 @@ class Kubernetes(Cluster):
             self._fits[key] = not sizes or any(fits)
         return self._fits.get(key, True)
 
-    def _line(self, worker: str) -> relays.Line:
-        if worker not in self._lines:
-            self._lines[worker] = relays.Line(
-                relays.Server(self.folder, worker, self.secrets), partial(self._connect, worker)
-            )
-        return self._lines[worker]
-
     @contextlib.contextmanager
-    def _connect(self, worker: str) -> Iterator[relays.Stream]:
+    def connect(self, worker: str) -> Iterator[relays.Stream]:
         archive = bundle.archive()
         bridge = [self._python(), "-I", "-c", _BRIDGE, str(len(archive))]
         command = [*self._kubectl, "exec", "--stdin", "--container=worker", self._pod(worker), "--", *bridge]
@@ -240,10 +227,6 @@ class Kubernetes(Cluster):
     def _delete(self, grace: int, *which: str) -> int:
         options = ("--ignore-not-found", "--wait=false", f"--grace-period={grace}", "--output=name")
         return len(cluster.call([*self._kubectl, "delete", "pods", *options, *which]).split())
-
-    def forget(self, worker: str) -> None:
-        if line := self._lines.pop(worker, None):
-            line.closed = True
 
     def forgotten(self, worker: str) -> Exit:
         return Exit("its pod was deleted or evicted", "preempted")

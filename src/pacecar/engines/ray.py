@@ -18,7 +18,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
@@ -28,7 +28,7 @@ from pacecar.core.plan import Job, Pool
 from pacecar.core.settings import Setting, Table
 from pacecar.engines import bundle, cluster, relays
 from pacecar.engines.base import Exit, Request, Status
-from pacecar.engines.cluster import Cluster, Refused
+from pacecar.engines.cluster import Refused
 from pacecar.worker.remote.relay import SOCKET
 
 _NAMESPACE = "pacecar"
@@ -99,10 +99,9 @@ def _host_class() -> type:
     return Host
 
 
-class Ray(Cluster):
+class Ray(relays.Relayed):
     TITLE = "Ray"
     POLL = (0.3, 3.0)
-    LEAVES_BY_ITSELF = False
     SETTINGS: ClassVar[Table] = {
         **cluster.COMMON,
         **cluster.REMOTE,
@@ -113,12 +112,7 @@ class Ray(Cluster):
     def __init__(self, folder: Folder, pool: Pool) -> None:
         super().__init__(folder, pool)
         self._prefix = f"pacecar-{folder.id}-"
-        self._lines: dict[str, relays.Line] = {}
         self._exits: dict[str, Exit] = {}
-
-    @classmethod
-    def shares_files(cls, pool: Pool) -> bool:
-        return False
 
     @classmethod
     def check_tools(cls, pool: Pool) -> None:
@@ -199,15 +193,12 @@ class Ray(Cluster):
         if group["state"] == "PENDING":
             return Status(f"waiting for Ray to have {group['bundles'][0]} free")
         queued = group["stats"]["end_to_end_creation_latency_ms"] / 1000
-        if worker not in self._lines:
-            server = relays.Server(self.folder, worker, self.secrets)
-            self._lines[worker] = relays.Line(server, partial(self._connect, worker))
         if worker in self._exits:
             return Status(queued=queued, exit=self._exits[worker])
-        return self._lines[worker].report(Status("its actor is starting", queued, self.pool.settings.get("time_limit")))
+        return self.reach(worker, Status("its actor is starting", queued, self.pool.settings.get("time_limit")))
 
     @contextlib.contextmanager
-    def _connect(self, worker: str) -> Iterator[relays.Stream]:
+    def connect(self, worker: str) -> Iterator[relays.Stream]:
         ray, unsent = self._ray, bytearray()
 
         def read() -> bytes:
@@ -250,15 +241,9 @@ class Ray(Cluster):
             for name in groups:
                 ray.util.remove_placement_group(ray.util.get_placement_group(name))
 
-    def cancel_all(self) -> int:
-        with _ray_errors(None):
-            self.cancel(workers := list(self._groups()))
-        return len(workers)
-
     def forget(self, worker: str) -> None:
         self._exits.pop(worker, None)
-        if line := self._lines.pop(worker, None):
-            line.closed = True
+        super().forget(worker)
 
 
 def _address(pool: Pool) -> str:

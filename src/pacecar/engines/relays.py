@@ -6,14 +6,17 @@ import os
 import re
 import threading
 import time
+from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 from pacecar.core.folder import Folder
 from pacecar.core.journal import sync_path
+from pacecar.core.plan import Pool
 from pacecar.engines.base import Exit, Status
-from pacecar.engines.cluster import Refused
+from pacecar.engines.cluster import Cluster, Refused
 from pacecar.worker.remote import relay
 
 Stream = tuple[Callable[[], bytes], Callable[[bytes], object]]  # read, write
@@ -105,3 +108,32 @@ class Line(threading.Thread):
         if trouble.cause or now - self._doubted > _CUT_OFF:
             return status._replace(exit=Exit(why, trouble.cause or "infrastructure"))
         return status._replace(waiting=why)
+
+
+class Relayed(Cluster):
+    """A cluster whose workers reach the batch folder only through a line from the supervisor."""
+
+    LEAVES_BY_ITSELF = False
+
+    def __init__(self, folder: Folder, pool: Pool) -> None:
+        super().__init__(folder, pool)
+        self._lines: dict[str, Line] = {}
+
+    @classmethod
+    def shares_files(cls, pool: Pool) -> bool:
+        return False
+
+    @abstractmethod
+    def connect(self, worker: str) -> AbstractContextManager[Stream]: ...
+
+    def reach(self, worker: str, status: Status) -> Status:
+        """Opens a line to a running worker, and adds what that knows."""
+        if worker not in self._lines:
+            if worker not in self._expected:  # a listing has other pools' workers too, and each takes one line only
+                return status
+            self._lines[worker] = Line(Server(self.folder, worker, self.secrets), partial(self.connect, worker))
+        return self._lines[worker].report(status)
+
+    def forget(self, worker: str) -> None:
+        if line := self._lines.pop(worker, None):
+            line.closed = True
