@@ -3,7 +3,9 @@
 import json
 import os
 import shutil
+import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -14,7 +16,7 @@ from pacecar.core import archives
 from pacecar.core.folder import Folder
 from pacecar.core.plan import Pool, Resources
 from pacecar.core.state import Attempt, State
-from pacecar.engines import cluster, kubernetes, relays
+from pacecar.engines import bundle, cluster, kubernetes, relays
 from pacecar.engines.relays import Server
 from pacecar.store import times
 from pacecar.worker.remote.relay import Receiver
@@ -177,3 +179,11 @@ def test_a_pool_opens_no_line_to_another_pools_worker(tmp_path, monkeypatch):
     until(lambda: engine.poll(["1-2"], urgent=True))
     engine.close(wait=False)
     assert lines == ["1-2"]
+
+
+def test_a_worker_runs_the_bundle_and_not_an_installed_pacecar():
+    Path(bundle.ARCHIVE).write_bytes(bundle.archive())
+    script = bundle.script(Pool("ray", settings={"linger": 1}), Folder(Path("id")), "1-1", "relay", sys.executable)
+    # Python's -v names each file that it imports. With no supervisor, the worker soon gives up.
+    said = subprocess.run(["sh", "-ec", script.replace(" -I ", " -I -v ")], capture_output=True, text=True).stderr
+    assert ("bundle/lib/pacecar/worker/remote/courier.py" in said, "could not be reached" in said) == (True, True)

@@ -19,13 +19,14 @@ LINGER = 3600.0
 VENDOR = "../../bundle/vendor"  # from a remote worker's own batch folder
 
 # One line, in words that any Python 3 can parse, so that an old one can say what is wrong.
+# The bundle comes first on the path, since the machine may have another version of pacecar.
 _START = (
     "import os, sys, time, zipfile; "
     "sys.version_info >= (3, 11) "
     "or sys.exit('pacecar needs Python 3.11 or later, but this is ' + sys.version.split()[0]); "
     f"any(os.path.exists('{ARCHIVE}') or time.sleep(0.05) for _ in range(int(sys.argv[1]) * 20)) "
     "or sys.exit('no supervisor came'); "
-    f"zipfile.ZipFile('{ARCHIVE}').extractall('bundle'); sys.path.append(os.path.abspath('bundle/lib')); "
+    f"zipfile.ZipFile('{ARCHIVE}').extractall('bundle'); sys.path.insert(0, os.path.abspath('bundle/lib')); "
     "from pacecar.worker.remote.courier import main; main(*sys.argv[2:])"
 )
 # Stamped before `setup`, which is start-up and not queueing. `date +%N` is not everywhere.

@@ -40,7 +40,7 @@ _BRIDGE = (
     "while len(data) < size: data += os.read(0, size - len(data)) or sys.exit()\n"
     f"if not os.path.exists('{bundle.ARCHIVE}'):\n"
     f"  open('part', 'wb').write(data); os.rename('part', '{bundle.ARCHIVE}')\n"
-    f"sys.path.append('{bundle.ARCHIVE}/lib'); from pacecar.worker.remote.relay import bridge; bridge()"
+    f"sys.path.insert(0, '{bundle.ARCHIVE}/lib'); from pacecar.worker.remote.relay import bridge; bridge()"
 )
 
 
