@@ -187,3 +187,12 @@ def test_a_worker_runs_the_bundle_and_not_an_installed_pacecar():
     # Python's -v names each file that it imports. With no supervisor, the worker soon gives up.
     said = subprocess.run(["sh", "-ec", script.replace(" -I ", " -I -v ")], capture_output=True, text=True).stderr
     assert ("bundle/lib/pacecar/worker/remote/courier.py" in said, "could not be reached" in said) == (True, True)
+
+
+def test_a_long_pull_that_fails_once_is_given_time(tmp_path, monkeypatch):
+    pods = [pod("1-1", {"waiting": {"reason": "ErrImagePull", "message": "connection reset"}})]
+    monkeypatch.setattr(cluster, "call", lambda _: json.dumps({"items": pods}))
+    engine = kubernetes.Kubernetes(Folder(tmp_path), Pool("kubernetes"))
+    assert engine.query()["1-1"].exit is None
+    monkeypatch.setattr(kubernetes, "_MOST_PULLS", -1)
+    assert engine.query()["1-1"].exit.cause == "config"

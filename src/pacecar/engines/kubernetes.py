@@ -13,6 +13,7 @@ import re
 import shlex
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 from functools import partial
@@ -71,6 +72,7 @@ class Kubernetes(relays.Relayed):
         ]
         self._reached = False  # once it has been, an outage is waited out
         self._fits: dict[str, bool] = {}
+        self._pull_failed: dict[str, float] = {}  # worker: when that was first seen
 
     @classmethod
     def check(cls, pool: Pool, job: Job) -> None:
@@ -171,11 +173,11 @@ class Kubernetes(relays.Relayed):
             return self.reach(worker, Status(queued=queued, lifetime=pod["spec"].get("activeDeadlineSeconds")))
         reason, message = (state.get("waiting", {}).get(key, "") for key in ("reason", "message"))
         why = ": ".join(filter(None, [reason, message]))
-        failing = reason in ("ErrImagePull", "ImagePullBackOff")
-        hopeless = failing and (
-            _NO_SUCH_IMAGE.search(message) or datetime.now().timestamp() - _time(granted) > _MOST_PULLS
-        )
-        stuck = Exit(why, "config") if reason in _NEVER_STARTS or hopeless else None
+        hopeless = reason in _NEVER_STARTS
+        if reason in ("ErrImagePull", "ImagePullBackOff"):
+            since = self._pull_failed.setdefault(worker, now := time.monotonic())
+            hopeless = bool(_NO_SUCH_IMAGE.search(message)) or now - since > _MOST_PULLS
+        stuck = Exit(why, "config") if hopeless else None
         return Status(f"its pod is starting: {why}".removesuffix(": "), queued, exit=stuck)
 
     def _could_fit(self, pod: dict[str, Any]) -> bool:
@@ -234,9 +236,8 @@ class Kubernetes(relays.Relayed):
 
 def _exit(pod: dict[str, Any], conditions: dict[str, Any], ended: dict[str, Any]) -> Exit:
     status = pod["status"]
-    if (disruption := conditions.get("DisruptionTarget", {})).get("status") == "True" and status.get(
-        "reason"
-    ) != "Evicted":
+    disruption = conditions.get("DisruptionTarget", {})
+    if disruption.get("status") == "True" and status.get("reason") != "Evicted":
         cause = "infrastructure" if disruption.get("reason", "").startswith("DeletionBy") else "preempted"
         return Exit(f"{disruption.get('reason')}: {disruption.get('message')}", cause)
     if causes := {"DeadlineExceeded": "timeout", "Evicted": "preempted"}.get(status.get("reason")):
