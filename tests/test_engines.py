@@ -16,7 +16,7 @@ from pacecar.core import archives
 from pacecar.core.folder import Folder
 from pacecar.core.plan import Pool, Resources
 from pacecar.core.state import Attempt, State
-from pacecar.engines import bundle, cluster, kubernetes, relays
+from pacecar.engines import bundle, cluster, kubernetes, relays, slurm
 from pacecar.engines.relays import Server
 from pacecar.store import times
 from pacecar.worker.remote.relay import Receiver
@@ -196,3 +196,10 @@ def test_a_long_pull_that_fails_once_is_given_time(tmp_path, monkeypatch):
     assert engine.query()["1-1"].exit is None
     monkeypatch.setattr(kubernetes, "_MOST_PULLS", -1)
     assert engine.query()["1-1"].exit.cause == "config"
+
+
+def test_a_slurm_job_with_no_time_limit_has_a_queue_time(tmp_path, monkeypatch):
+    listing = "1-1|7|RUNNING|100|130|NONE|0|N/A|None\n1-2|8|RUNNING|100|140|200|0|N/A|None\n"
+    monkeypatch.setattr(cluster, "call", lambda *_, **__: listing)
+    statuses = slurm.Slurm(Folder(tmp_path), Pool("slurm")).query()
+    assert [(status.queued, status.lifetime) for status in statuses.values()] == [(30, None), (40, 60)]

@@ -32,7 +32,7 @@ _ENDS = {
 _NEVER_CLEARS = re.compile(
     r"Partition(TimeLimit|Config|NodeLimit)|BadConstraints|DependencyNeverSatisfied|Invalid(Account|QOS)|.*PerJob.*"
 )
-_WILL_CLEAR = re.compile(r"MaxSubmit|GrpSubmit|temporarily (unable|unavailable)")
+_WILL_CLEAR = re.compile(r"MaxSubmit|GrpSubmit|temporarily (unable|unavailable)|Unable to contact")
 _NO_ANSWER = re.compile(r"timed out|did not answer|Zero Bytes|Unexpected message")
 _VARIABLES = {"TIME": "TIMELIMIT", "MEM": "MEM_PER_NODE", "NO_REQUEUE": "REQUEUE"}  # not named after their option
 _SUPERVISOR = "supervisor"
@@ -115,8 +115,7 @@ class Slurm(Cluster):
             words = str(refusal)
             if _NO_ANSWER.search(words):
                 raise
-            passing = _WILL_CLEAR.search(words) or "Unable to contact" in words
-            raise Refused(words, NOT_NOW if passing else "config") from None
+            raise Refused(words, NOT_NOW if _WILL_CLEAR.search(words) else "config") from None
 
     def _id_file(self, worker: str) -> Path:
         return self.folder.worker_output(worker).with_suffix(".job")
@@ -151,9 +150,10 @@ class Slurm(Cluster):
                 queued = _between(submitted, started) if state != "CANCELLED" else None
                 exit = self._exit(worker, "PREEMPTED" if warned.isdigit() and int(warned) else state, code)
                 statuses[worker] = Status(queued=queued, exit=exit, over=True)
+            elif state == "RUNNING":  # with no time limit, its end is "NONE"
+                statuses[worker] = Status(queued=_between(submitted, started), lifetime=_between(started, ended))
             else:
-                lifetime = _between(started, ended) if state == "RUNNING" else None
-                statuses[worker] = Status(queued=_between(submitted, started) if lifetime else None, lifetime=lifetime)
+                statuses[worker] = Status()
         return statuses
 
     def _exit(self, worker: str, state: str, wait_status: str = "0") -> Exit:
