@@ -1,5 +1,6 @@
 """What needs no cluster: requests as they are rendered, and what is refused before anything is submitted."""
 
+import errno
 import json
 import os
 import shutil
@@ -14,9 +15,10 @@ from helpers import cli, folder_of, strict_json, suite, until, write
 import pacecar
 from pacecar.core import archives
 from pacecar.core.folder import Folder
-from pacecar.core.plan import Pool, Resources
+from pacecar.core.plan import Job, Pool, Resources
 from pacecar.core.state import Attempt, State
-from pacecar.engines import bundle, cluster, kubernetes, relays, slurm
+from pacecar.engines import bundle, cluster, htcondor, kubernetes, relays, slurm
+from pacecar.engines.base import NOT_NOW, Request
 from pacecar.engines.relays import Server
 from pacecar.store import times
 from pacecar.worker.remote.relay import Receiver
@@ -54,7 +56,7 @@ def test_kubernetes_manifest():
 
 
 def test_htcondor_description():
-    lines = rendered({"engine": "htcondor", "requirements": "Arch == 1", "image": "docker://python"}).splitlines()
+    lines = rendered({"engine": "htcondor", "requirements": "Arch\n== 1", "image": "docker://python"}).splitlines()
     wanted = {"request_cpus = 2", "request_memory = 8192MB", "request_gpus = 2", "container_image = docker://python"}
     assert wanted | {"requirements = (NumJobStarts == 0) && (Arch == 1)", "allowed_job_duration = 4210"} <= set(lines)
     assert not [line for line in lines if line.startswith("stream_")]
@@ -203,3 +205,16 @@ def test_a_slurm_job_with_no_time_limit_has_a_queue_time(tmp_path, monkeypatch):
     monkeypatch.setattr(cluster, "call", lambda *_, **__: listing)
     statuses = slurm.Slurm(Folder(tmp_path), Pool("slurm")).query()
     assert [(status.queued, status.lifetime) for status in statuses.values()] == [(30, None), (40, 60)]
+
+
+def test_htcondor_waits_for_room_for_a_workers_files(tmp_path, monkeypatch):
+    def full():
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(bundle, "archive", full)
+    monkeypatch.setattr(htcondor.HTCondor, "_private", lambda _, worker: tmp_path / worker)
+    engine = htcondor.HTCondor(Folder(tmp_path), Pool("htcondor", settings={"autoscale": True}))
+    engine.start(Request("1-1", Job(name="job", start=0, stop=1, cwd=".", pool="htcondor"), []))
+    status = until(lambda: engine.poll(["1-1"], urgent=False))["1-1"]
+    engine.close(wait=False)
+    assert (status.exit.cause, (tmp_path / "1-1").exists()) == (NOT_NOW, False)

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from pacecar.core import journal, settings
+from pacecar.core.errors import is_disk_full
 from pacecar.core.folder import Folder
 from pacecar.core.plan import Job, Pool, Resources
 from pacecar.core.settings import Setting, Table
@@ -98,7 +99,7 @@ class HTCondor(Cluster):
             "+PacecarWorker": f'"{worker}"',
             "+WantIOProxy": not self.shares_files(self.pool),
         }
-        own = [f"{key} = {str(value).replace('$(', '$(DOLLAR)(')}" for key, value in lines.items() if value]
+        own = [f"{key} = {_literal(str(value))}" for key, value in lines.items() if value]
         return "\n".join([*own, *given.get("options", ()), "queue", ""])
 
     def render(self, request: Request) -> str:
@@ -110,14 +111,11 @@ class HTCondor(Cluster):
     def submit(self, request: Request) -> None:
         self._check_fit(request.job)
         private = self._private(request.worker)
-        private.mkdir(0o700)
-        (private / "worker.sh").write_text(self._script(request.worker))
-        (private / "worker.sh").chmod(0o700)
-        (private / bundle.ARCHIVE).write_bytes(bundle.archive())
-        names = os.environ if self.shares_files(self.pool) else request.secrets
-        journal.publish(
-            private / ENVIRONMENT, json.dumps({name: os.environ.get(name, "") for name in names}).encode(), False
-        )
+        try:
+            self._stage(request, private)
+        except OSError as error:  # a container's /dev/shm is small, and other workers give theirs back as they end
+            words = f"cannot write {private}: {error.strerror}"
+            raise Refused(words, NOT_NOW if is_disk_full(error) else "config") from None
         try:
             cluster.call(["condor_submit", "-terse"], self._description(request))
         except Refused as refusal:
@@ -125,6 +123,15 @@ class HTCondor(Cluster):
                 raise
             passing = re.search(r"MAX_JOBS|Failed to connect|Can't find address", words)
             raise Refused(words, NOT_NOW if passing else "config") from None
+
+    def _stage(self, request: Request, private: Path) -> None:
+        private.mkdir(0o700)
+        (private / "worker.sh").write_text(self._script(request.worker))
+        (private / "worker.sh").chmod(0o700)
+        (private / bundle.ARCHIVE).write_bytes(bundle.archive())
+        names = os.environ if self.shares_files(self.pool) else request.secrets
+        environment = {name: os.environ.get(name, "") for name in names}
+        journal.publish(private / ENVIRONMENT, json.dumps(environment).encode(), durable=False)
 
     def _check_fit(self, job: Job) -> None:
         """HTCondor accepts a request that no machine can meet, and leaves it idle for ever."""
@@ -164,6 +171,11 @@ class HTCondor(Cluster):
 
     def forget(self, worker: str) -> None:
         shutil.rmtree(self._private(worker), ignore_errors=True)
+
+
+def _literal(value: str) -> str:
+    """A submit command is one line, in which `$(` starts a macro."""
+    return " ".join(value.splitlines()).replace("$(", "$(DOLLAR)(")
 
 
 class EventLog:
