@@ -13,7 +13,7 @@ import pytest
 from helpers import cli, folder_of, strict_json, suite, until, write
 
 import pacecar
-from pacecar.core import archives
+from pacecar.core import archives, journal, records
 from pacecar.core.folder import Folder
 from pacecar.core.plan import Job, Pool, Resources
 from pacecar.core.state import Attempt, State
@@ -21,6 +21,7 @@ from pacecar.engines import bundle, cluster, htcondor, kubernetes, relays, slurm
 from pacecar.engines.base import NOT_NOW, Request
 from pacecar.engines.relays import Server
 from pacecar.store import times
+from pacecar.worker.remote.inbound import Inbound
 from pacecar.worker.remote.relay import Receiver
 
 
@@ -218,3 +219,18 @@ def test_htcondor_waits_for_room_for_a_workers_files(tmp_path, monkeypatch):
     status = until(lambda: engine.poll(["1-1"], urgent=False))["1-1"]
     engine.close(wait=False)
     assert (status.exit.cause, (tmp_path / "1-1").exists()) == (NOT_NOW, False)
+
+
+def test_a_courier_goes_past_an_empty_inbox(tmp_path):
+    far = Folder(tmp_path)
+    (tmp_path / "workers").mkdir()
+    write("workers/w.2.inbox", "")
+    (inbox := journal.Writer(Path("workers/w.3.inbox"))).append(records.DISMISS, b"{}")
+    inbox.close()
+
+    def read(path, offset, size):
+        return Path(path).read_bytes()[offset : offset + size] if Path(path).exists() else None
+
+    inbound = Inbound(SimpleNamespace(read=read), far, "w")
+    assert [inbound.step(), inbound.step()] == [False, True]
+    assert [frame.kind for frame in journal.Reader(far.inbox("w", 1)).read()] == [records.DISMISS]

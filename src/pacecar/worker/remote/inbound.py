@@ -25,7 +25,8 @@ class Inbound:
     def step(self) -> bool:
         """Whether anything came. It can be repeated after any failure."""
         came = self._pass_on()
-        if not came and self._home.read(self._folder.name_of(self._folder.inbox(self._worker, self._number + 1)), 0, 1):
+        newer = self._folder.name_of(self._folder.inbox(self._worker, self._number + 1))
+        if not came and self._home.read(newer, 0, 1) is not None:  # a supervisor may have died with its inbox empty
             self._pass_on()
             self._number += 1
             self._copy = journal.Reader(self._folder.path / f"inbox.{self._number}")
