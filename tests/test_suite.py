@@ -2,12 +2,14 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from helpers import AWAIT, cli, go, runs, status, strict_json, suite, tasks, until, write
 
 import pacecar
+from pacecar.suite import again, compile
 
 REPORT = """python -c 'import json, os, sys; print(json.dumps(dict(os.environ, argv=sys.argv[1:], cwd=os.getcwd())))'"""
 
@@ -288,3 +290,13 @@ def test_a_queued_task_waits_again_when_its_need_is_retried():
     go()
     batch.wait()
     assert batch["after"].logs() == "2\n"
+
+
+def test_a_task_runs_again_with_the_options_that_it_was_given():
+    given = {"gates": ["loss < 1"], "secrets": ["TOKEN"], "image": "own", "nodes": 2}
+    for first in (compile.compile_suite(suite("jobs: {a: {run: x}}"), given), compile.compile_command(["a"], given)):
+        recipe = json.loads(json.dumps(first.plan.recipe))
+        plan = again.one_task(recipe, os.getcwd(), "a", "name", kind="bisection").plan
+        assert (plan.jobs, plan.secrets) == ([replace(first.plan.jobs[0], infra_retries=0)], ["TOKEN"])
+    with pytest.raises(pacecar.ConfigError, match="there is no folder"):  # as at a commit from before the suite
+        again.one_task(recipe, "gone", "a", "name")

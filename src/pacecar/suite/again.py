@@ -31,14 +31,15 @@ def one_task(
             raise ConfigError(f"Its suite file was {path}, which is not on this machine.")
         found, origin = compile.read_suite(path), {"suite": os.path.abspath(path)}
     else:
-        found = {"jobs": {recipe["job"]: {"run": recipe["run"], "gates": recipe["gates"]}}}
-        origin = {key: recipe[key] for key in ("job", "run", "gates")}
+        found = {"jobs": {recipe["job"]: {"run": recipe["run"]}}}
+        origin = {key: recipe[key] for key in ("job", "run")}
     found.pop("batch_gates", None)
-    job = found["jobs"].get(task.partition("[")[0], {})
-    for layer in (job, job.get("smoke", {})) if command else ():
-        layer["run"] = command
-    for layer in (found.get("defaults", {}), *found["jobs"].values()) if kind == "bisection" else ():
-        for values in (one for one in (layer, layer.get("smoke", {})) if "gates" in one):
-            values["gates"] = [gate for gate in values["gates"] if isinstance(gate, str)]
+    if command:
+        job = found["jobs"].get(task.partition("[")[0], {})
+        job["run"] = job.setdefault("smoke", {})["run"] = command
+    if kind == "bisection":
+        for layer in (found.get("defaults", {}), *found["jobs"].values()):
+            for values in (one for one in (layer, layer.get("smoke", {})) if "gates" in one):
+                values["gates"] = [gate for gate in values["gates"] if isinstance(gate, str)]
     chosen = recipe["chosen"] | {"name": name, "select": [task], "exactly": True, "oneshot": True}
     return compile.compile_jobs(found, folder, chosen | ({"pool": pool} if pool else {}), kind, origin)

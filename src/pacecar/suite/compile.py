@@ -35,8 +35,6 @@ OPTIONS: Table = {
     "oneshot": Setting(settings.FLAG, "No retries, alerts or changes to baselines."),
     "require_history": Setting(settings.FLAG, "A gate that is still learning does not hold."),
 }
-
-
 _PLAN_KEYS = (
     "workers",
     "max_failures",
@@ -47,7 +45,10 @@ _PLAN_KEYS = (
     "baseline_branch",
     "require_history",
 )
-_REMEMBERED = ("vars", "smoke", "pool", "cpus", "gpus", "memory", "timeout", "env")  # for running a task again
+_REMEMBERED = (
+    *("vars", "smoke", "env", "secrets", "files", "snapshot", "timeout", "stall"),
+    *("pool", "cpus", "gpus", "memory", "resources", "nodes", "image"),
+)
 
 
 def compile_suite(path: Path, chosen: Values) -> Submission:
@@ -92,7 +93,7 @@ def compile_command(argv: Sequence[str], chosen: Values) -> Submission:
     scripts = [word for word in words if word.endswith((".py", ".sh"))]
     job = re.sub(r"[^\w.-]", "_", Path((scripts or words or ["command"])[0]).stem).strip("._-")[:100]
     job = job if job and not job.isdigit() and job != "last" else "command"
-    origin = {"job": job, "run": command, "gates": [gate for gate in chosen.get("gates", ()) if isinstance(gate, str)]}
+    origin = {"job": job, "run": command}
     return compile_jobs({"name": job, "jobs": {job: {"run": command}}}, os.getcwd(), chosen, "command", origin)
 
 
@@ -114,10 +115,7 @@ def compile_jobs(suite: Values, folder: str, chosen: Values, kind: str, origin: 
         limits=config.limits,
         **alerting.plan_fields(suite, merged, chosen, [draft.name for draft in drafts], config),
         secrets=list(dict.fromkeys(name for draft in drafts for name in draft.values.get("secrets", ()))),
-        recipe=origin
-        | {
-            "chosen": {key: chosen[key] for key in _REMEMBERED if isinstance(chosen.get(key), str | int | float | dict)}
-        },
+        recipe=origin | {"chosen": _remembered(chosen)},
         **{key: whole[key] for key in _PLAN_KEYS if key in whole},
     )
     inputs = list(_inputs(drafts))
@@ -129,6 +127,13 @@ def compile_jobs(suite: Values, folder: str, chosen: Values, kind: str, origin: 
         inputs=lambda _, start: iter(inputs[start:]),
         digests=lambda: (item.digest for item in inputs),
     )
+
+
+def _remembered(chosen: Values) -> Values:
+    """The caller's options that a task needs to run again, as JSON."""
+    plain = {key: chosen[key] for key in _REMEMBERED if isinstance(chosen.get(key), str | int | float | list | dict)}
+    thresholds = [gate for gate in chosen.get("gates", ()) if isinstance(gate, str)]
+    return plain | ({"gates": thresholds} if thresholds else {})
 
 
 def merged_jobs(suite: Values, chosen: Values) -> dict[str, Values]:
@@ -154,7 +159,7 @@ def _job(draft: Draft, tasks: range, folder: str, config: Config, chosen: Values
     values = draft.values
     cwd = os.path.normpath(os.path.join(folder, os.path.expanduser(values.get("cwd", "."))))
     if not os.path.isdir(cwd) and not values.get("needs"):  # a needed job may make it
-        raise bad(values["cwd"], f"cwd: there is no folder {cwd}.")
+        raise bad(values.get("cwd"), f"cwd: there is no folder {cwd}.")
     for name in values.get("secrets", ()):
         if name in values["vars"] or any(name in variables for variables in draft.tasks.values()):
             raise bad(name, f"{name} is a secret, but as a variable it would be stored. Export it in your shell.")

@@ -18,15 +18,8 @@ from pacecar.suite.keys import MOST_TASKS
 Values = dict[str, Any]
 
 _MERGED = ("env", "vars", "resources")
-_ADDED = (
-    "gates",
-    "metrics",
-    "failure_rules",
-    "notify",
-    "secrets",
-    "tags",
-    "files",
-)  # to lose a default gate or secret silently would do harm
+# To lose a default gate or secret silently would do harm.
+_ADDED = ("gates", "metrics", "failure_rules", "notify", "secrets", "tags", "files")
 
 
 @dataclass
