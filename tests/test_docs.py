@@ -1,20 +1,36 @@
 """The docs mention everything, their links lead somewhere, and their examples run."""
 
 import re
+import shlex
+import textwrap
+from itertools import takewhile
 from pathlib import Path
 
+import click
 import pytest
-from helpers import ROOT, cli, python
+from helpers import ROOT, python, suite, write
 
 import pacecar
 from pacecar.cli.main import cli as commands
 from pacecar.engines import registry
 from pacecar.evals import options as evals
-from pacecar.submit import calls, config, gate_keys
+from pacecar.store.home import home
+from pacecar.submit import calls, config, gate_keys, start, yaml_tree
 from pacecar.suite import compile, keys
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
 TEXT = "\n".join(page.read_text() for page in PAGES)
+OPERATORS = tuple("|&;<>()")
+
+
+def blocks(language):
+    """Each is named by its page and line. The fence may be indented, as in a list."""
+    for page in PAGES:
+        text = page.read_text()
+        for block in re.finditer(r"(?ms)^ *```(\w*)\n(.*?)^ *```$", text):
+            if block[1] == language:
+                line = text.count("\n", 0, block.start()) + 1
+                yield pytest.param(textwrap.dedent(block[2]), id=f"{page.name}:{line}")
 
 
 def test_every_setting_and_public_name_is_documented():
@@ -55,15 +71,87 @@ def test_links(page):
             ]
 
 
-@pytest.mark.parametrize("code", re.findall(r"```python\n(.*?)```", TEXT, re.DOTALL), ids=lambda code: code[16:40])
+@pytest.mark.parametrize("code", list(blocks("python")))
 def test_python_examples(code):
     python(code)
     assert pacecar.load("last").status()["passed"]
 
 
+def load_yaml(text):
+    """As config.yaml, a suite, a suite's top without jobs, or a job's keys. Another program's YAML is fenced `yml`."""
+    top = yaml_tree.load(suite(text)).keys()
+    if top <= config.FILE.keys():
+        write(home() / "config.yaml", text)
+    else:
+        if "jobs" not in top and top <= keys.SUITE.keys():
+            suite(text + "jobs: {job: {run: x}}")
+        elif "jobs" not in top:
+            suite("jobs:\n  job:\n" + textwrap.indent("run: x\n" * ("run" not in top) + text, "    "))
+        start.check(compile.compile_suite(Path("pacecar.yaml"), {}).plan, tools=False)
+    pools = config.Config(yaml_tree.load(Path("pacecar.yaml")).get("pools"))
+    for name in pools.defined:  # a pool's values are read only when it is used
+        pools.use(name)
+
+
+@pytest.mark.parametrize("text", list(blocks("yaml")))
+def test_yaml_examples(text, monkeypatch):
+    for name in config.VARIABLE.findall(text):
+        monkeypatch.setenv(name, "https://example.com")
+    load_yaml(text)
+
+
 @pytest.mark.parametrize(
-    "text", [text for text in re.findall(r"```yaml\n(.*?)```", TEXT, re.DOTALL) if "jobs:" in text], ids=len
+    ("text", "message"),
+    [
+        ("jobs: {a: {run: x, gates: [loss =< 1]}}", "is not a gate"),
+        ("jobs: {a: {run: x, pool: kubernetes}}", "needs an `image`"),
+        ("timezone: Mars", "is not a time zone"),
+        ("timout: 1h", "Did you mean 'timeout'"),
+        ("pools: {p: {engine: slurm, time_limit: soon}}", "is not a duration"),
+        ("smtp: {hots: x}", "Did you mean 'host'"),
+    ],
 )
-def test_suite_examples(text):
-    Path("pacecar.yaml").write_text(text)
-    assert "would run" in cli("run", "--dry-run").stdout
+def test_a_wrong_yaml_example_is_noticed(text, message):
+    with pytest.raises(pacecar.ConfigError, match=message):
+        load_yaml(text + "\n")
+
+
+def parse_commands(script):
+    """Has click parse each `pacecar ...` of a script, and runs none."""
+    for line in script.replace("\\\n", " ").splitlines():
+        words = shlex.shlex(re.sub(r" \d>", " >", line), posix=True, punctuation_chars=True)
+        words.whitespace_split = True
+        for word in words:
+            if word == "pacecar" and (arguments := list(takewhile(lambda one: not one.startswith(OPERATORS), words))):
+                name, command, rest = commands.resolve_command(context := click.Context(commands), arguments)
+                command.make_context(name, rest, context)
+
+
+@pytest.mark.parametrize("script", list(blocks("sh")))
+def test_shell_examples(script, monkeypatch):
+    monkeypatch.setattr(click.Path, "convert", lambda _, value, *__: Path(value))  # their files are invented
+    parse_commands(script)
+
+
+@pytest.mark.parametrize(
+    "script", ["pacecar rum", "A=1 pacecar run --smok # x", "pacecar files", "pacecar ls | cat && pacecar status a b"]
+)
+def test_a_wrong_shell_example_is_noticed(script):
+    with pytest.raises(click.UsageError):
+        parse_commands(script)
+
+
+def unknown_words(text):
+    """Synopses and commands inside sentences cannot be parsed, but their names and flags must exist."""
+    for name, rest in re.findall(r"(?m)(?:^|`|: |&& )pacecar ([a-z]+)\b((?: (?!-- )[^\s`#]+)*)", text):
+        if name not in commands.commands:
+            yield name
+            continue
+        flags = {flag for param in commands.commands[name].params for flag in (*param.opts, *param.secondary_opts)}
+        yield from set(re.findall(r"(?<=[ \[])--?[a-z][\w-]*", rest)) - flags - {"--help"}
+
+
+def test_commands_that_are_mentioned_exist():
+    assert list(unknown_words("`pacecar rum`\npacecar ls [-n N] [--al]")) == ["rum", "--al"]
+    code = re.findall(r"(?s)```.*?```|`[^`]+`", TEXT)
+    assert list(unknown_words("\n".join(code))) == []
