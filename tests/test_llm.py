@@ -470,3 +470,11 @@ def test_the_tool_using_example(server):
     assert result.metrics["tokens"] == 8 * 3 * USAGE["total_tokens"]
     roles = [message["role"] for message in result.samples[0].output]
     assert roles == ["system", "user", "assistant", "tool", "assistant", "tool", "assistant"]
+
+
+@pytest.mark.parametrize(("scorer", "answer"), [(exact, None), (contains, ""), (last_number, "four")])
+def test_a_row_with_no_expected_answer_costs_no_request(server, scorer, answer):
+    rows = [{"question": "1 + 1?", "answer": "2"}, {"question": "2 + 2?", "answer": answer}]
+    with pytest.raises(ConfigError, match=r"Row 1 cannot be scored.*expected answer"):
+        pacecar.evaluate(rows, Chat("m"), scorer)
+    assert (server.bodies, pacecar.batches()) == ([], [])

@@ -56,6 +56,16 @@ def _awaits(function: Any) -> bool:
     return stages.is_async(inspect.unwrap(function, stop=stages.is_async))
 
 
+def _check_rows(rows: list[Any], score: Any) -> None:
+    """A ready scorer can tell, before any rollout, which rows it could never score."""
+    if inspect.isfunction(score) and (check := vars(score).get("_check_row")) and not hasattr(score, "__wrapped__"):
+        for index, row in enumerate(rows):
+            try:
+                check(row)
+            except ConfigError as error:
+                raise ConfigError(f"Row {index} cannot be scored by {score.__name__}: {error}.") from None
+
+
 class Draft:
     """What one call of `evaluate` asks for."""
 
@@ -76,6 +86,7 @@ class Draft:
                 raise ConfigError(f"{key}= needs {needed}= too.")
         if "notify" in values and self.step is not None:
             raise ConfigError("notify= tells of a batch's end, and a loop with step= has none.")
+        _check_rows(rows, score)
         self._config = Config()
         self._pool = self._config.use(values.get("pool", "inline"))
         self._inline = self._config.used[self._pool].engine == "inline"

@@ -34,12 +34,17 @@ def contains(row: Any, output: Any) -> bool:
 
 def last_number(row: Any, output: Any) -> bool:
     """The output's last number is the expected one, which may end a worked solution as `#### 1,234`."""
+    wanted = _expected_numbers(row)
+    return _last_number(text_of(output)) in wanted
+
+
+def _expected_numbers(row: Any) -> list[Decimal]:
     wanted = []
     for answer in _expected(row):
         if (number := _last_number(answer.rpartition("####")[2])) is None:
             raise ConfigError(f"the row's expected answer has no number: {answer[-100:]!r}")
         wanted.append(number)
-    return _last_number(text_of(output)) in wanted
+    return wanted
 
 
 def _expected(row: Any) -> list[str]:
@@ -53,6 +58,11 @@ def _expected(row: Any) -> list[str]:
     if not all(answers):
         raise ConfigError(f"an expected answer is text, a number or a list of them, not {value!r:.100}")
     return answers
+
+
+# An evaluation calls these on every row before it pays for a rollout.
+for _scorer, _check in ((exact, _expected), (contains, _expected), (last_number, _expected_numbers)):
+    vars(_scorer)["_check_row"] = _check
 
 
 def _folded(text: str) -> str:
