@@ -7,7 +7,7 @@ PINS ?=
 CLUSTERS ?= slurm slurm-accounting htcondor kubernetes ray
 BENCHMARKS ?= peers scale workers readers explain evals trends dashboard
 
-.PHONY: demo test test-all lint bench bench-clusters schema clean
+.PHONY: demo test test-all chaos lint bench bench-clusters schema clean
 
 demo: $(VENV)/.demo
 	PATH="$(BIN):$$PATH" pacecar run examples/digits/pacecar.yaml
@@ -27,6 +27,10 @@ test-all: $(VENV)/.test
 	  tests/clusters/run.sh $$cluster $(BIN)/python -m pytest tests/clusters -p no:cacheprovider -k "$$only"; \
 	  status=$$?; [ $$status = 0 ] || [ $$status = 77 ] || exit $$status; \
 	done
+
+chaos: $(VENV)/.test
+	cd tests && $(BIN)/python -m chaos $(ARGS)
+	MODEL_EXAMPLES=3000 $(BIN)/python -m pytest tests/test_state_machine.py --timeout 0
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

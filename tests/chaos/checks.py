@@ -2,6 +2,7 @@
 
 import time
 
+import pacecar
 from chaos.workloads import witnessed
 from pacecar.core.state import FINAL, PASSED
 from pacecar.view.batches import BatchView
@@ -18,6 +19,17 @@ def outcomes(header, workload):
         if task.index not in unproven:
             found[task.index] = workload.number(task) if passes else f"{task.state} ({task.cause}): {task.reason}"
     return found
+
+
+def damage_is_reported(header, lost):
+    """By the batch's status, or else to whoever asks for a lost result."""
+    batch = pacecar.load(header.folder.id)
+    for index in () if "damaged" in " ".join(batch.status()["warnings"]) else lost:
+        try:
+            said = repr(batch[index].result(timeout=0))
+        except (pacecar.PacecarError, TimeoutError) as error:
+            said = str(error)
+        assert "damaged" in said, f"the outcome of task {index} was lost in silence: {said}"
 
 
 class Accepted:

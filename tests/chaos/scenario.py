@@ -119,9 +119,9 @@ class Scenario:
             at = self.chance.randrange(path.stat().st_size)
             os.pwrite(file.fileno(), bytes([os.pread(file.fileno(), 1, at)[0] ^ 1 << self.chance.randrange(8)]), at)
         self.story.append(f"({path.name} at {at})")
-        told = "damaged" in " ".join(BatchView(self.header).warnings())
+        before = set(self.accepted.outcomes)
         lost = self.accepted.keep_only(checks.outcomes(self.header, self.workload))
-        assert told or not lost, f"{len(lost)} results were lost to damage, and `status` does not say so"
+        checks.damage_is_reported(self.header, before - self.accepted.outcomes.keys())
         self.counts["results lost to damage"] += len(lost)
         return path.parent.name
 

@@ -120,11 +120,12 @@ class Writer:
             raise
         if self._durable and self._timer is None:
             # On a thread, because a slow disk must not hold up logs and timeouts.
-            timer = self._timer = threading.Timer(SYNC_SECONDS, self._sync)
+            timer = self._timer = threading.Timer(SYNC_SECONDS, self.sync)
             timer.daemon = True
             timer.start()
 
-    def _sync(self) -> None:
+    def sync(self) -> None:
+        """Of what has been flushed. A failure is raised by the next flush."""
         with self._syncing:
             self._timer = None
             try:
@@ -144,7 +145,7 @@ class Writer:
             if timer := self._timer:
                 timer.cancel()
                 if sync:
-                    self._sync()
+                    self.sync()
         finally:
             with self._syncing:
                 os.close(self._fd)

@@ -90,6 +90,7 @@ class Ledger:
         self.state = State()
         self.damaged: Path | None = None
         self._sealed: list[int] = []
+        self._unsealed: Path | None = None  # a later ledger that does not count, because its start is damaged
         self._readers: list[journal.Reader] = []
 
     def superseded(self) -> bool:
@@ -130,11 +131,14 @@ class Ledger:
             if reader.damaged or (length is not None and reader.offset < length):
                 self.damaged = reader.path
                 return
-        self.damaged = None
+        self.damaged = self._unsealed
 
     def _find_seal(self) -> None:
+        self._unsealed = None
         for owner in reversed(self.owners[len(self._sealed) + 1 :]):
-            frame = journal.read_at(self.folder.ledger(owner.number), owner.start)
+            reader = journal.Reader(self.folder.ledger(owner.number), owner.start)
+            frame = next(reader.read(), None)
+            self._unsealed = reader.path if reader.damaged else self._unsealed
             if frame and frame.kind == SEAL:
                 self._sealed = frame.json()
                 if any(reader.offset > length for reader, length in zip(self._readers, self._sealed, strict=False)):

@@ -36,6 +36,7 @@ class Supervisor:
         self.crew = Crew(self._books, ownership.number, make_engine)
         self._verdicts = Verdicts(self._books, self.crew.intake)
         self.examiner = self._verdicts.examiner
+        self._dispatcher: Dispatcher | None = None  # of the revision in force
         self._stopping = False
 
     def catch_up(self) -> None:
@@ -55,28 +56,32 @@ class Supervisor:
 
     def run(self) -> None:
         """Until every task has ended."""
-        dispatcher = (LaneDispatcher if self._books.plan.evaluating else Dispatcher)(
-            self._books, self.crew, self._write
-        )
         rung: set[int] = set()
-        ticked, self._stopping = 0.0, False
+        ticked = 0.0
         while True:
-            self.crew.listen(rung)
-            self.examiner.listen()
             if tick := time.monotonic() - ticked >= TICK:
                 ticked = time.monotonic()
-                self._ownership.check()
-                self._obey_requests()
-            if tick or self._books.unwritten:
-                self._advance(dispatcher)
-            self._write()
-            for hand in self.crew.hands.values():
-                hand.flush()
-            if (self._stays or not self.crew.hands) and not self._state.any(*OPEN) and self._verdicts.conclude():
+            if self.turn(rung, tick):
                 return
-            self._write()
-            self.examiner.send()
             rung = self._wait()
+
+    def turn(self, rung: set[int], tick: bool) -> bool:
+        """Takes in what is new, decides, and says so, in that order. True when only the batch's end is left."""
+        self.crew.listen(rung)
+        self.examiner.listen()
+        if tick:
+            self._ownership.check()
+            self._obey_requests()
+        if tick or self._books.unwritten:
+            self._advance()
+        self._write()
+        for hand in self.crew.hands.values():
+            hand.flush()
+        if (self._stays or not self.crew.hands) and not self._state.any(*OPEN) and self._verdicts.conclude():
+            return True
+        self._write()
+        self.examiner.send()
+        return False
 
     def await_step(self) -> bool:
         """Ends the batch but keeps its workers, and waits a while for the next revision. False when none can come."""
@@ -97,6 +102,8 @@ class Supervisor:
         self.crew.close(wait=True)
         self.examiner.close()
         parcels.tidy(self._folder)
+        self._write()
+        self._ownership.sync()  # an inline batch's caller may exit the moment that it sees the end
         self._end()
 
     def _end(self) -> None:
@@ -107,14 +114,18 @@ class Supervisor:
     def _revise(self) -> None:
         for revision in range(self._state.revision + 1, plans.newest(self._folder, max(1, self._state.revision)) + 1):
             readiness.revise(self._books, revision)
+        self._dispatcher, self._stopping = None, False
 
-    def _advance(self, dispatcher: Dispatcher) -> None:
+    def _advance(self) -> None:
         self._verdicts.ask_about_attempts()
         readiness.promote(self._books, time.time())
         if readiness.over_budget(self._state, self._books.plan) and not self._stopping:
             self._stopping = True
             self.crew.recall(lambda worker: bool(worker.tasks))
-        dispatcher.dispatch()
+        if self._dispatcher is None:
+            kind = LaneDispatcher if self._books.plan.evaluating else Dispatcher
+            self._dispatcher = kind(self._books, self.crew, self._write)
+        self._dispatcher.dispatch()
         if not self._stays and not self._state.any(*OPEN):
             for hand in list(self.crew.hands.values()):
                 self.crew.let_go(hand)

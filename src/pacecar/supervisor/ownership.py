@@ -78,6 +78,9 @@ class Ownership:
             events.clear()
         self._writer.flush()
 
+    def sync(self) -> None:
+        self._writer.sync()
+
     def leave(self, words: str) -> None:
         with contextlib.suppress(OSError):
             self._writer.close()
