@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -10,10 +9,11 @@ from typing import Any, TypedDict, Unpack
 
 from pacecar.batch import Batch
 from pacecar.core import settings
+from pacecar.core.settings import Duration
 from pacecar.store import home
 from pacecar.submit import start
+from pacecar.submit.options import HINTS
 
-Duration = str | float | datetime.timedelta
 Gates = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]]
 
 
@@ -101,7 +101,7 @@ def batches() -> list[Batch]:
 def _map(fn: Callable[..., Any], inputs: Iterable[Any], star: bool, options: Mapping[str, Any]) -> Batch:
     from pacecar.submit import calls
 
-    values = settings.read(options, calls.OPTIONS, "option")
+    values = settings.read(options, calls.OPTIONS, "option", HINTS)
     view = start.submit(calls.compile_map(fn, inputs, star, values), values.get("resume", False))
     return Batch(view.header, values.get("display", True), view)
 
@@ -109,6 +109,6 @@ def _map(fn: Callable[..., Any], inputs: Iterable[Any], star: bool, options: Map
 def _run(path: Path, options: Mapping[str, Any]) -> Batch:
     from pacecar.suite import compile
 
-    values = settings.read(options, compile.OPTIONS, "option")
+    values = settings.read(options, compile.OPTIONS, "option", HINTS)
     view = start.submit(compile.compile_suite(path, values), values.get("resume", False))
     return Batch(view.header, values.get("display", True), view)

@@ -56,7 +56,10 @@ def evaluate(rows: Rows, rollout: Any, score: Function, **options: Unpack[EvalOp
 
     With a mapping of names to rollouts, it evaluates each in turn.
     """
-    return _evaluate(rows, rollout, score, options, None, None)
+    try:
+        return _evaluate(rows, rollout, score, options, None, None)
+    except KeyboardInterrupt as interrupt:
+        raise interrupt.with_traceback(None) from None  # our frames would bury the advice printed above them
 
 
 @overload

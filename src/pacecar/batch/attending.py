@@ -146,7 +146,8 @@ class _Attendant:
             control.cancel(view, None)
         so_far = tally.Tally(view)
         so_far.update()
-        score = "no sample has a score yet" if so_far.score is None else f"the score so far is {so_far.score:.4g}"
+        mean = view.status()["metrics"].get("score", so_far.score)  # as `status` will give it
+        score = "no sample has a score yet" if mean is None else f"the score so far is {mean:.4g}"
         count = f"{so_far.scored:,} of {len(draft.rows) * draft.samples:,} samples scored"
         how = "was interrupted" if isinstance(error, KeyboardInterrupt) else "stopped"
         lines = [f"\n{view.name} {how}: {score} ({count})."]

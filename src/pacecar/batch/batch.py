@@ -5,18 +5,21 @@ from __future__ import annotations
 import math
 import operator
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, overload
 
 from pacecar.batch import results
 from pacecar.batch.task import Task
-from pacecar.core import ranges
+from pacecar.core import ranges, settings
 from pacecar.core.errors import ConfigError, PacecarError, suggest
+from pacecar.core.settings import Duration
 from pacecar.core.state import CANCELLED, FAILED, PASSED, SKIPPED
 from pacecar.core.units import plural
 from pacecar.display import watching
 from pacecar.metrics import statistics
+from pacecar.metrics.series import Series
 from pacecar.store.home import Header
 from pacecar.submit import control
 from pacecar.view.batches import BatchView, Finishers
@@ -24,6 +27,15 @@ from pacecar.view.tasks import TaskView
 
 if TYPE_CHECKING:
     from pacecar.batch.evaluation import Evaluation
+
+
+class _Status(dict[str, Any]):
+    """As a notebook cell's last value it takes one line."""
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        brief = {key: self[key] for key in ("id", "name", "state", "passed")}
+        counts = {state: count for state, count in self["counts"].items() if count}
+        printer.text(f"{repr(brief | {'counts': counts})[:-1]}, ...}}")
 
 
 class Batch:
@@ -71,12 +83,12 @@ class Batch:
         self._view.refresh()
         return self._view.status()
 
-    def wait(self, timeout: float | None = None) -> dict[str, Any]:
+    def wait(self, timeout: Duration | None = None) -> dict[str, Any]:
         """Waits for the end, and returns `status()`. Raises TimeoutError, or PacecarError if it is orphaned."""
         self._wait(lambda: self._view.ended, timeout, self._display)
-        return self._view.status()
+        return _Status(self._view.status())
 
-    def results(self, errors: Literal["raise", "return"] = "raise", timeout: float | None = None) -> list[Any]:
+    def results(self, errors: Literal["raise", "return"] = "raise", timeout: Duration | None = None) -> list[Any]:
         """Waits for every task, and returns the results in input order.
 
         A task that did not pass raises TaskFailed; with `errors="return"` that is in its place instead.
@@ -85,9 +97,10 @@ class Batch:
             raise ConfigError(f"errors must be 'raise' or 'return', not {errors!r}.")
         self.wait(timeout)
         view, failures = self._view, {}
+        advice = self._how_to_go_on() if errors == "raise" and view.state.any(FAILED) else ""
         for code in (FAILED, CANCELLED, SKIPPED):  # a failure explains the skips, so it is raised first
             for index in ranges.each(ranges.where(view.state.codes, [code])):
-                failures[index] = results.failure(TaskView(view, index), Task(self, index))
+                failures[index] = results.failure(TaskView(view, index), Task(self, index), advice)
                 if errors == "raise":
                     raise failures[index]
         values = results.values(view)
@@ -110,13 +123,21 @@ class Batch:
                 return
             yield from (Task(self, index) for index in ranges.each(fresh))
 
+    def _how_to_go_on(self) -> str:
+        failed, total = self._view.state.codes.count(FAILED), len(self._view.state.codes)
+        others = ' For the results of the others, pass errors="return".' * self._view.state.any(PASSED)
+        return f"{failed:,} of {plural(total, 'task')} failed.{others}\n{self._view.how_to_mend()}."
+
     def table(self) -> list[dict[str, Any]]:
-        """A flat row for each task, as they are now: state, params, each metric's last value, and times."""
-        tasks = (TaskView(self._view, index) for index in range(len(self)))
-        return [task.row() | ({"result": results.scalar(task)} if task.job.call else {}) for task in tasks]
+        """A flat row for each task, as they are now: state, params, each metric's last value, times and result."""
+        rows = []
+        for task in (TaskView(self._view, index) for index in range(len(self))):
+            row, cells = task.row(), results.returned(task) if task.job.call else {}
+            rows.append(row | {f"result.{name}" if name in row else name: value for name, value in cells.items()})
+        return rows
 
     def best(self, metric: str, better: Literal["lower", "higher"], stat: str = "last") -> Task:
-        """Waits for the end, and returns the passed task with the best finite value."""
+        """Waits for the end, and returns the passed task with the best finite value, logged or else returned."""
         if better not in ("lower", "higher"):
             raise ConfigError(f"better must be 'lower' or 'higher', not {better!r}.")
         if not statistics.is_statistic(stat):
@@ -125,12 +146,17 @@ class Batch:
         scores: dict[int, float] = {}
         known: set[str] = set()
         for index in ranges.each(ranges.where(self._view.state.codes, [PASSED])):
-            series = TaskView(self._view, index).series
+            task = TaskView(self._view, index)
+            series = task.series
+            if metric not in series and task.job.call:
+                cells = results.returned(task).items()
+                series = {name: Series.of(value) for name, value in cells if isinstance(value, int | float)} | series
             known |= series.keys()
             if metric in series and math.isfinite(score := statistics.statistic(stat, series[metric].values)):
                 scores[index] = score
         if not scores:
             hint = "" if metric in known else f" {suggest(metric, sorted(known), 'metrics')}"
+            hint += "" if known else f" Report it with pacecar.log({{{metric!r}: value}}), or return it in a dict."
             raise ConfigError(f"No task that passed has a finite {metric!r}.{hint}")
         return Task(self, (min if better == "lower" else max)(scores, key=scores.__getitem__))
 
@@ -164,20 +190,29 @@ class Batch:
         self,
         *,
         memory: str | int | None = None,
-        timeout: str | float | None = None,
+        timeout: Duration | None = None,
         pool: str | Mapping[str, Any] | None = None,
     ) -> Batch:
         """Runs again the tasks that failed, were cancelled or were skipped. Returns this batch, at once."""
+        job = self._view.plan.jobs[0]
+        if job.call and callable(now := getattr(sys.modules.get("__main__"), job.name, None)):
+            from pacecar.submit import digest
+
+            if digest.of_code(now) != job.digest:
+                advice = f"To run today's, submit it again with name={self.name!r}, resume=True"
+                warnings.warn(f"{job.name} has changed, but retry runs it as it was. {advice}.", stacklevel=2)
         control.retry(self._view, None, {"memory": memory, "timeout": timeout, "pool": pool})
         return self
 
-    def _wait(self, done: Callable[[], bool], timeout: float | None, show: bool) -> None:
+    def _wait(self, done: Callable[[], bool], timeout: Duration | None, show: bool) -> None:
         view = self._view
+        if timeout is not None and not isinstance(timeout, int | float):
+            timeout = float(settings.parse(settings.DURATION, timeout, "timeout"))
         try:
             finished = watching.wait(view, done, timeout, show)
-        except KeyboardInterrupt:
-            print(f"\n{watching.left_running(view)}", file=sys.stderr)
-            raise
+        except KeyboardInterrupt as interrupt:
+            print(f"\n{watching.left_running(view)}\n  in Python:  pacecar.load({view.id!r})", file=sys.stderr)
+            raise interrupt.with_traceback(None) from None  # where we were polling is of no interest
         if not finished:
             raise PacecarError(view.orphan_message())
 

@@ -13,6 +13,7 @@ from pacecar.batch.samples import Group, Groups, Sample
 from pacecar.batch.task import Record
 from pacecar.core.errors import ConfigError
 from pacecar.display import scores
+from pacecar.evals.rows import id_of
 
 if TYPE_CHECKING:
     from pacecar.batch.batch import Batch
@@ -64,19 +65,19 @@ class Evaluation:
             scores.others(self.metrics),
         ]
         lines += [gate.message for gate in self.gates if gate.status != "pass"]
-        lines += [f"Its failures and their logs: pacecar status {self.batch.id}"] if self.batch and self.errors else []
+        if self.batch and self.errors:
+            lines.append(f"Its failures and their logs: pacecar status {self.batch.id}")
+            lines.append(f"To run only those again: name={self.name!r}, resume=True. To do so at once, pass retries=N")
         return "\n  ".join(filter(None, lines))
 
     def table(self) -> list[dict[str, Any]]:
         """A flat row for each sample."""
+        own = ("index", "sample", "row", "output", "score", "error")
         return [
-            {key: sample[key] for key in ("index", "sample", "output", "score", "error")}
+            {"id": id_of(sample.row)}
+            | {key: sample[key] for key in own}
             | {"attempts": len(sample.attempts)}
-            | {
-                name: value
-                for name, value in sample.metrics.items()
-                if name not in ("index", "sample", "output", "error")
-            }
+            | {name: value for name, value in sample.metrics.items() if name not in ("id", *own)}
             | {f"time.{part}": seconds for part, seconds in sample.times.items()}
             for sample in self.samples
         ]

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-import io
 import pickle
 from functools import partial
 from typing import Any
 
 from pacecar.core.errors import PacecarError, TaskFailed
 from pacecar.core.state import PASSED
+from pacecar.core.strict_json import plain
+from pacecar.metrics.series import flatten
 from pacecar.view.batches import BatchView
 from pacecar.view.tasks import TaskView
 from pacecar.worker import pickling
+
+_SMALL = 64 << 10
 
 
 def value(task: TaskView) -> Any:
@@ -46,34 +49,34 @@ def values(view: BatchView) -> list[Any]:
     return found
 
 
-class _PlainOnly(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        if module.partition(".")[0] != "numpy":
-            raise pickle.UnpicklingError
-        return super().find_class(module, name)
-
-
-def scalar(task: TaskView) -> Any:
-    """The result, if it is small and plain enough for a table's cell."""
+def returned(task: TaskView) -> dict[str, Any]:
+    """A small result as a table's cells: `result` for a number or a text, and a mapping's own keys."""
     ending = task.ending(len(task.attempts)) if task.code == PASSED else None
-    if not ending or not 0 < len(ending.result) < 300:
-        return None
+    if not ending:
+        return {"result": None}
     try:
-        result = _PlainOnly(io.BytesIO(ending.result)).load()
+        result = plain(pickle.loads(ending.result)) if 0 < len(ending.result) < _SMALL else []
     except Exception:
-        return None
-    result = result.item() if getattr(result, "shape", None) == () else result
-    return result if isinstance(result, int | float | str) else None
+        result = []
+    cells = flatten(result if isinstance(result, dict) else {"result": result})
+    found = {name: _cell(value) for name, value in cells if not isinstance(value, list | dict)}
+    return found or {"result": "(see its result())"}
 
 
-def failure(task: TaskView, handle: object) -> TaskFailed:
+def _cell(value: Any) -> Any:
+    return float(value) if value in ("nan", "inf", "-inf") else value[:200] if isinstance(value, str) else value
+
+
+def failure(task: TaskView, handle: object, advice: str = "") -> TaskFailed:
     ending = task.ending(len(task.attempts)) if task.state == "failed" else None
     traceback = ending.details().get("traceback") if ending else None
     what = f"failed ({task.cause})" if task.cause else f"was {task.state}"
     message = f"Task {task.title} {what}: {task.reason}"
     if task.attempts:
         message += f"\nIts log: pacecar logs {task.batch.id} {task.index}"
-    error = TaskFailed(f"{message}\n\n{traceback.rstrip()}" if traceback else message, handle, traceback)
+    error = TaskFailed(
+        "\n\n".join(filter(None, [message, traceback and traceback.rstrip(), advice])), handle, traceback
+    )
     try:
         cause = pickle.loads(ending.result) if ending and traceback and ending.result else None
     except Exception:

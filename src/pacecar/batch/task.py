@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from pacecar.batch import results
 from pacecar.core.errors import ConfigError, PacecarError, suggest
+from pacecar.core.settings import Duration
 from pacecar.core.state import FINAL, PASSED
 from pacecar.submit import control
 from pacecar.view import logs
@@ -127,7 +128,7 @@ class Task:
         """What it has printed so far: the last `tail` lines, of the latest attempt or the one given (from 1)."""
         return logs.text(self._now(), tail, attempt)
 
-    def result(self, timeout: float | None = None) -> Any:
+    def result(self, timeout: Duration | None = None) -> Any:
         """Waits for this task. Raises TaskFailed unless it passed."""
         view = self.batch._view
         self.batch._wait(lambda: view.state.codes[self.index] in FINAL, timeout, show=False)

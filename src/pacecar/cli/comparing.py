@@ -7,6 +7,7 @@ import sys
 import click
 
 from pacecar.cli import arguments
+from pacecar.core.errors import ConfigError
 
 _MOST_ROWS = 10
 
@@ -23,10 +24,14 @@ def compare(a: str, b: str, as_json: bool) -> None:
     """
     from pacecar.history import comparing, keeping, queries
     from pacecar.store import home
+    from pacecar.view.batches import BatchView
 
     if any(side.endswith((".jsonl", ".json")) for side in (a, b)):
         _evaluations(a, b, as_json)
         return
+    for view in (BatchView(header) for side in (a, b) if (header := home.latest(side))):
+        if view.orphaned:
+            raise ConfigError(view.orphan_message())
     with keeping.caught_up() as history:
         sides = [queries.find_batch(history, side) for side in (a, b)]
         report = comparing.batches(history, *sides)

@@ -14,12 +14,12 @@ if TYPE_CHECKING:
 
 
 def _report(view: BatchView, as_json: bool, said: str = "") -> None:
-    from pacecar.display.board import counts_text
+    from pacecar.display.board import how_far
 
     if as_json:
         arguments.print_json(view.status())
     else:
-        print(said or f"Batch {view.name} ({view.id}) is {view.phase()}: {counts_text(view.state.counts())}.")
+        print(said or f"Batch {view.name} ({view.id}) is {view.phase()}: {how_far(view)}.")
 
 
 def _obey(action: Action, batch: str, task: tuple[str, ...], as_json: bool) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import shlex
 import signal
 import sys
 from collections.abc import Iterator
@@ -25,6 +26,9 @@ class _Run(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if "--" in args:  # click drops it, and with it the difference between a suite and a command
             args, ctx.meta["command"] = args[: args.index("--")], args[args.index("--") + 1 :]
+        first = args[0] if args else "-"
+        if args[1:] and first[:1] != "-" and not first.endswith((".yaml", ".yml")) and not Path(first).is_file():
+            raise ConfigError(f"{first} is no suite file. For a command, write: pacecar run -- {shlex.join(args)}")
         return super().parse_args(ctx, args)
 
 

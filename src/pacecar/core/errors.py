@@ -33,15 +33,15 @@ def nearest(word: str, known: Iterable[str], most: int = 3) -> list[str]:
     return list(dict.fromkeys(close + alike))[:most]
 
 
-def suggest(word: str, known: Iterable[str], plural: str) -> str:
+def suggest(word: str, known: Iterable[str], plural: str, most: int = 30) -> str:
     """The sentence that follows "unknown X": the near names, or else the first few that exist."""
     names = list(known)
     if close := nearest(word, names):
         return f"Did you mean {' or '.join(map(repr, close))}?"
     if not names:
         return f"There are no {plural}."
-    more = f" and {len(names) - 30} more" if len(names) > 30 else ""
-    return f"The {plural} are: {', '.join(names[:30])}{more}."
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return f"The {plural} are: {', '.join(names[:most])}{more}."
 
 
 def is_disk_full(error: BaseException) -> bool:

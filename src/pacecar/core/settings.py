@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import math
 import numbers
 import os
@@ -28,6 +29,7 @@ class Setting:
 
 
 Table = Mapping[str, Setting]
+Duration = str | float | datetime.timedelta
 
 
 def bad(at: object, message: str) -> ConfigError:
@@ -46,7 +48,7 @@ def parse(kind: Kind, value: Any, key: object) -> Any:
 def check_keys(values: Mapping[str, Any], table: Table, noun: str, hints: Mapping[str, str] | None = None) -> None:
     for key in values:
         if key not in table:
-            hint = (hints or {}).get(key) or suggest(str(key), table, f"valid {noun.split()[-1]}s")
+            hint = (hints or {}).get(key) or suggest(str(key), sorted(table), f"valid {noun.split()[-1]}s", len(table))
             raise bad(key, f"unknown {noun} {str(key)!r}. {hint}")
 
 

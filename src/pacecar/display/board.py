@@ -6,8 +6,9 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from pacecar.core.state import FAILED, FINAL
-from pacecar.core.units import show_duration
+from pacecar.core.state import FAILED, FINAL, PASSED
+from pacecar.core.units import plural, show_duration
+from pacecar.display import scores
 from pacecar.view.batches import BatchView
 from pacecar.view.tally import Tally
 from pacecar.view.tasks import TaskView
@@ -18,6 +19,17 @@ _MOST_FAILURES = 10  # shown one by one; after that only counted, until the summ
 
 def counts_text(counts: dict[str, int]) -> str:
     return ", ".join(f"{counts[state]:,} {state}" for state in _ORDER if counts[state])
+
+
+def how_far(view: BatchView) -> str:
+    """An evaluation is told in samples: its tasks are twice as many, which would puzzle."""
+    if not view.plan.evaluating:
+        return counts_text(view.state.counts()) or "no tasks"
+    if view.ended and (figures := view.state.figures(view.plan.evaluating.evaluation)):
+        return scores.line(figures)
+    rounds = view.plan.current
+    scored = sum(view.state.codes.count(PASSED, one.middle, one.stop) * one.width for one in rounds)
+    return f"{scored:,} of {plural(sum(one.middle - one.start for one in rounds), 'sample')} scored"
 
 
 def number(value: Any) -> str:
@@ -86,7 +98,11 @@ class Board:
             return ""
         since, gained = now - self._first[0], work - self._first[1]
         left = (self.total() - work) * since / gained
-        return f"~{show_duration(max(1, round(left)))} left" if since > 1.5 and not self.view.state.held else ""
+        return (
+            f"~{show_duration(max(1, round(left)))} left"
+            if left > 0 and since > 1.5 and not self.view.state.held
+            else ""
+        )
 
     def waiting_reason(self) -> str:
         """When nothing runs, people want to know why."""

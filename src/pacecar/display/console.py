@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import TextIO
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
@@ -57,13 +57,29 @@ def show(lines: Iterable[Text], stream: TextIO) -> None:
     """A terminal cuts the lines that must not wrap. A pipe gets them whole."""
     console = console_for(stream) if is_terminal(stream) else None
     for line in lines:
-        if console:
-            console.print(line, no_wrap=True, overflow="ellipsis") if line.no_wrap else console.print(
-                line, soft_wrap=True
-            )
+        if console and line.no_wrap:
+            console.print(line, no_wrap=True, overflow="ellipsis")
+        elif console:
+            for part in _wrapped(line, console):
+                console.print(part, soft_wrap=True)
         else:
             stream.write(line.plain.rstrip() + "\n")
     stream.flush()
+
+
+def _wrapped(line: Text, console: Console) -> list[Text]:
+    """Between words, under its own indent. A long path stays whole, so that it can be copied."""
+    indent = len(line.plain) - len(line.plain.lstrip(" ")) + 2
+    parts: list[Text] = []
+    while line.cell_len > console.width and (at := _break(line.plain, indent, console.width)) != -1:
+        parts.append(line[:at])
+        line = Text(" " * indent) + line[at + 1 :]
+    return [*parts, line]
+
+
+def _break(words: str, indent: int, width: int) -> int:
+    fitting = words.rfind(" ", indent + 1, len(set_cell_size(words, width + 1)))
+    return fitting if fitting != -1 else words.find(" ", indent + 1)
 
 
 def columns(rows: Iterable[Sequence[Cell]], header: Sequence[str] = (), indent: str = "") -> Iterator[Text]:

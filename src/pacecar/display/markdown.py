@@ -26,7 +26,7 @@ def document(view: BatchView) -> str:
 def _blocks(view: BatchView) -> Iterator[str]:
     word = summary.verdict(view)
     yield f"### {_MARKS.get(word, '⚠️')} {markup.code(view.name)} {word}"
-    yield f"{board.counts_text(view.state.counts())} in {show_duration(board.elapsed(view))} (batch `{view.id}`)"
+    yield f"{board.how_far(view)} in {show_duration(board.elapsed(view))} (batch `{view.id}`)"
     for gate in view.state.batch_gates or ():
         yield f"Batch gate {'holds' if gate['status'] == 'pass' else '**failed**'}: {markup.code(gate['message'])}"
     for warning in summary.warnings(view):

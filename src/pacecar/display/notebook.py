@@ -9,10 +9,10 @@ from itertools import islice
 
 from pacecar.core import ranges
 from pacecar.core.state import FAILED, FINAL, RUNNING
-from pacecar.core.units import show_duration
+from pacecar.core.units import plural, show_duration
 from pacecar.display import board, scores
 from pacecar.display.board import Board
-from pacecar.view import tally
+from pacecar.view import failures, tally
 from pacecar.view.batches import BatchView
 from pacecar.view.tasks import TaskView
 
@@ -37,7 +37,15 @@ def html(view: BatchView, time_left: str = "", score: str = "") -> str:
         f"{escape(' · '.join(filter(None, facts)))}</div>"
         f"<table><thead><tr>{titles}</tr></thead><tbody>{rows}</tbody></table>"
         + (f"<div>and {total - len(indexes):,} more: see <code>.table()</code></div>" if total > len(indexes) else "")
+        + (_failures(view) if view.ended and view.state.any(FAILED) else "")
     )
+
+
+def _failures(view: BatchView) -> str:
+    groups = [group for group in failures.grouped(view) if group.cause and group.tasks[1:]][:5]
+    lines = [f"{plural(len(group.tasks), 'task')}: {group.signature}" for group in groups]
+    said = "".join(f'<div style="color:{_COLOURS["failed"]}">{escape(line)}</div>' for line in lines)
+    return said + (f"<div>{escape(view.how_to_mend())}.</div>" if view.header.kind != "command" else "")
 
 
 def _evaluation(view: BatchView, time_left: str, score: str) -> str:

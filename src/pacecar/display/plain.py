@@ -21,7 +21,7 @@ class Plain:
 
     def update(self) -> None:
         self._tell_failures()
-        if (now := time.monotonic()) < self._due:
+        if (now := time.monotonic()) < self._due or self._board.finished() == self._board.total():
             return
         self._due = now + min(300.0, max(15.0, (now - self._began) / 4))
         if self._view.plan.evaluating:

@@ -7,7 +7,7 @@ from typing import Any
 
 from pacecar.core.units import plural, show_duration
 
-_SAID = ("score", "stderr", "interval.low", "interval.high", "rows", "samples", "errors", "time.total")
+_SAID = ("score", "interval.low", "interval.high", "rows", "samples", "errors", "time.total")
 
 
 def number(value: Any) -> Any:
@@ -21,8 +21,7 @@ def line(metrics: Mapping[str, Any]) -> str:
     if "score" not in metrics:
         return f"no score; {counts}"
     low, high = (number(metrics[f"interval.{end}"]) for end in ("low", "high"))
-    error = f" ± {metrics['stderr']:.2g}" if metrics.get("stderr") else ""
-    return f"score {metrics['score']:.4g}{error} (95%: {low:.4g} to {high:.4g}); {counts}"
+    return f"score {metrics['score']:.4g} (95%: {low:.4g} to {high:.4g}); {counts}"
 
 
 def others(metrics: Mapping[str, Any]) -> str:

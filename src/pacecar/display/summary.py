@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 from collections import Counter
 from collections.abc import Iterator
@@ -40,12 +41,9 @@ def lines(view: BatchView, brief: bool = False) -> Iterator[Text]:
     if view.ended or view.orphaned:
         word = verdict(view)
         took = f" in {show_duration(board.elapsed(view))}" if view.ended else ""
-        counts = board.counts_text(view.state.counts()) or "no tasks"
-        if figures := view.ended and view.status().get("metrics"):
-            counts = scores.line(figures)
         headline = console.text(f"{view.name} {word}{took}", f"bold {console.STYLES[word]}")
-        yield Text.assemble(headline, f": {counts} (batch {view.id})")
-        if figures:
+        yield Text.assemble(headline, f": {board.how_far(view)} (batch {view.id})")
+        if figures := view.status().get("metrics"):
             yield from _figures(view, figures)
     if view.orphaned:
         yield console.text(f"  {view.why_orphaned()}")
@@ -55,7 +53,10 @@ def lines(view: BatchView, brief: bool = False) -> Iterator[Text]:
         yield Text()
         for command, purpose in steps:
             yield Text.assemble(
-                "  ", (command.ljust(max(len(step[0]) for step in steps)), "bold"), (f"  # {purpose}", "dim")
+                "  ",
+                (command.ljust(max(len(step[0]) for step in steps)), "bold"),
+                (f"  # {purpose}", "dim"),
+                no_wrap=True,
             )
 
 
@@ -98,7 +99,11 @@ def _reasons(view: BatchView) -> Iterator[Text]:
         yield Text(f"  and {plural(others, 'task')} with other reasons: pacecar tasks {view.id} --state failed")
     for gate in view.state.batch_gates or ():
         word, style = ("holds", "dim") if gate["status"] == "pass" else ("failed", "red")
-        if gate["value"] or not gate["gate"].startswith("errors <= "):
+        if view.plan.evaluating and gate["gate"].startswith(("errors <= ", "ran to its end")):  # not the user's own
+            yield from (
+                [console.text(f"  {gate['message']}", style)] if gate["status"] != "pass" or gate["value"] else []
+            )
+        else:
             title = f"{'' if view.plan.evaluating else 'batch '}gate {word}"
             yield Text.assemble("  ", (title, style), console.text(f": {gate['message']}"))
 
@@ -126,10 +131,15 @@ def _next_steps(view: BatchView) -> list[tuple[str, str]]:
         steps.append((f"pacecar retry {view.id}", "run again what did not pass, as it was submitted"))
         if view.header.kind != "command":
             suite = view.header.kind == "suite"
-            again, what = ("pacecar run ... --resume", "suite file") if suite else ("resume=True", "function")
-            steps.append((again, f"the same, with your changes to the {what}"))
+            again = _run_command(view) if suite else f"name={view.name!r}, resume=True"
+            steps.append((again, f"the same, with your changes to the {'suite file' if suite else 'function'}"))
     elif view.ended and state.codes:
         steps.append((f"pacecar tasks {view.id}", "times and metrics"))
     elif not view.ended:
         steps.append((f"pacecar logs {view.id} -f", "follow the output"))
     return steps
+
+
+def _run_command(view: BatchView) -> str:
+    path = os.path.relpath((view.plan.recipe or {})["suite"])
+    return shlex.join(["pacecar", "run", *([] if path == "pacecar.yaml" else [path]), "--resume"])

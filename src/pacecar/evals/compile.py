@@ -8,7 +8,7 @@ import json
 import math
 import os
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from operator import attrgetter
@@ -20,6 +20,7 @@ from pacecar.core.plan import Job, Plan
 from pacecar.core.records import IN_FILE
 from pacecar.core.rounds import Evaluating, Round
 from pacecar.core.terminal import one_line
+from pacecar.evals.rows import id_of
 from pacecar.store import plans
 from pacecar.store.plans import Input
 from pacecar.submit import digest, functions, options
@@ -34,14 +35,6 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
 ASYNC_ROLLOUTS, ASYNC_EVALS = 32, 16  # at once, unless the user says. A plain function gets one for each worker
-
-
-def id_of(row: Any) -> str | None:
-    if not isinstance(row, Mapping):
-        return None
-    inner = row.get("input_metadata")  # where eval-protocol has it
-    found = row.get("id", inner.get("row_id") if isinstance(inner, Mapping) else None)
-    return None if found in (None, "") else str(found)
 
 
 def digest_of(row: Any, as_json: bytes | None) -> bytes:
@@ -86,6 +79,10 @@ class Draft:
                 raise ConfigError(f"{key}= needs {needed}= too.")
         if "notify" in values and self.step is not None:
             raise ConfigError("notify= tells of a batch's end, and a loop with step= has none.")
+        if rollout is not None:
+            given = "rows" if "batch_size" in values else "row"
+            functions.check_arguments(rollout, "rollout", given, **dict.fromkeys(stages.extras_of(rollout)))
+        functions.check_arguments(score, "score", "row", "output" if self.mode == "pointwise" else "outputs")
         _check_rows(rows, score)
         self._config = Config()
         self._pool = self._config.use(values.get("pool", "inline"))

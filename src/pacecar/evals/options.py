@@ -45,16 +45,25 @@ OWN: Table = {
     "step": Setting(settings.COUNT, "Append to the batch of this name, as this step."),
     "keep": Setting(settings.POSITIVE_COUNT, "Keep the outputs of only so many steps."),
 }
-HINTS = {
+_NOT_HERE = {
     "isolate": "An evaluation's calls share a process. For several processes, pass pool='local' and workers=N.",
     "stable": "To let some samples fail, pass max_errors.",
     "confirm": "An evaluation has no gates against history. Run it inside a suite's job, and gate the job.",
     "nodes": "An evaluation's worker has one node. For more, pass workers=N.",
 }
+HINTS = {
+    **options.HINTS,
+    **options.meaning("'max_rollouts'", "concurrency", "max_concurrency", "max_connections", "max_concurrent_rollouts"),
+    **options.meaning("'max_evals'", "max_concurrent_evaluations"),
+    **options.meaning("'samples'", "epochs", "num_runs", "n"),
+    **options.meaning("'gates', as in gates=['score >= 0.8']", "threshold", "passed_threshold"),
+    "limit": "To evaluate fewer rows, pass a slice of them.",
+    **_NOT_HERE,
+}
 OPTIONS: Table = {
     key: setting
     for key, setting in {**options.BATCH, **options.TASK, **options.CALLER, **OWN}.items()
-    if key not in HINTS
+    if key not in _NOT_HERE
 } | dict.fromkeys(("gates", "batch_gates"), Setting(gate_keys.THRESHOLDS, "Conditions that the whole must meet."))
 RESCORE: Table = {
     key: OPTIONS[key]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import warnings
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import islice
 from pathlib import Path
@@ -28,4 +30,16 @@ def listed(rows: Any) -> list[Any]:
         raise ConfigError(f"{source} has no rows, so there is nothing to evaluate.")
     if len(found) > MOST_ROWS:
         raise ConfigError(f"{source} has over {MOST_ROWS:,} rows. Evaluate it in parts.")
+    ids = Counter(filter(None, map(id_of, found)))
+    if repeated := next((row_id for row_id, count in ids.items() if count > 1), None):
+        effect = "Each counts as a row of its own, so the interval may be too narrow. For repeats, pass samples=N"
+        warnings.warn(f"{ids[repeated]} rows have the id {repeated!r}. {effect}.", stacklevel=4)
     return list(found)
+
+
+def id_of(row: Any) -> str | None:
+    if not isinstance(row, Mapping):
+        return None
+    inner = row.get("input_metadata")  # where eval-protocol has it
+    found = row.get("id", inner.get("row_id") if isinstance(inner, Mapping) else None)
+    return None if found in (None, "") else str(found)

@@ -29,12 +29,18 @@ OPTIONS: Table = {
     **options.CALLER,
     "isolate": Setting(settings.FLAG, "A fresh process for each task. The default when GPUs are asked for."),
 }
+_SPREAD = "To spread a dict, map `lambda config: fn(**config)`."
 
 
 def compile_map(function: Callable[..., Any], inputs: Iterable[Any], star: bool, values: dict[str, Any]) -> Submission:
     if not callable(function):
         raise ConfigError(f"The first argument must be a function, but it is {label_of(function)}.")
     items = _listed(inputs, star)
+    try:
+        functions.check_arguments(function, "function", *["input"] * (len(items[0]) if star and items else 1))
+    except ConfigError as error:
+        if items:
+            raise ConfigError(str(error) if star else f"{error} To spread a tuple, use starmap. {_SPREAD}") from None
     config = Config()
     pool = config.use(values.get("pool", "local"))
     inline = config.used[pool].engine == "inline"
@@ -75,6 +81,9 @@ def compile_map(function: Callable[..., Any], inputs: Iterable[Any], star: bool,
 def _listed(inputs: Iterable[Any], star: bool) -> list[Any]:
     if hasattr(inputs, "columns") and hasattr(inputs, "to_dict"):
         raise ConfigError('A DataFrame would give its column names. For its rows, pass frame.to_dict("records").')
+    if isinstance(inputs, Mapping):
+        grid = "[dict(zip(grid, values)) for values in itertools.product(*grid.values())]"
+        raise ConfigError(f"A dict would give only its keys. For those, pass list(inputs). For a grid, pass {grid}.")
     try:
         iterator = iter(inputs)
     except TypeError:
@@ -85,7 +94,7 @@ def _listed(inputs: Iterable[Any], star: bool) -> list[Any]:
     for index, item in enumerate(items) if star else ():
         if isinstance(item, str | bytes | Mapping) or not isinstance(item, Iterable):
             raise ConfigError(
-                f"starmap needs a tuple of arguments for each task, but input {index} is {label_of(item)}."
+                f"starmap needs a tuple of arguments for each task, but input {index} is {label_of(item)}. {_SPREAD}"
             )
         items[index] = tuple(item)
     return items

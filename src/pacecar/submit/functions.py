@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import os
 import reprlib
 import sys
@@ -40,6 +41,19 @@ def title_of(function: Any) -> str | None:
     """Its name, if that will do for a batch's."""
     title = getattr(function.func if isinstance(function, functools.partial) else function, "__name__", "")
     return title if title.isidentifier() and title != "last" else None
+
+
+def check_arguments(function: Any, role: str, *names: str, **more: Any) -> None:
+    """A call that cannot be made is refused once, and not in every task."""
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)  # a decorator may supply some
+    except (TypeError, ValueError):
+        return
+    try:
+        signature.bind(*names, **more)
+    except TypeError as error:
+        own = f"{getattr(function, '__name__', 'it')}({', '.join(signature.parameters)})"
+        raise ConfigError(f"The {role} is called with ({', '.join(names)}), but {own} cannot be: {error}.") from None
 
 
 def label_of(value: Any) -> str:

@@ -102,6 +102,12 @@ def _threshold(value: Any) -> str:
 
 
 def _text(value: Any) -> str:
+    if isinstance(value, Mapping) and len(value) == 1 and not value.keys() & (THRESHOLD | HISTORY).keys():
+        ((metric, bound),) = value.items()
+        if isinstance(bound, str | int | float):
+            raise ValueError(
+                f"write a gate with no colon, as in `{metric} {'>= ' * (str(bound)[:1] not in '<>=')}{bound}`"
+            )
     if _is_about_history(value):
         raise ValueError("only a task's gates can be against history. Run this inside a suite's job, and gate the job")
     if isinstance(value, Mapping):

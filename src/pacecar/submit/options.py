@@ -78,6 +78,21 @@ CALLER: Table = {
     "resume": Setting(settings.FLAG, "Continue the latest batch of this name."),
 }
 
+
+def meaning(ours: str, *theirs: str) -> dict[str, str]:
+    return dict.fromkeys(theirs, f"Did you mean {ours}?")
+
+
+# What other tools call them.
+HINTS = {
+    **meaning("'workers'", "n_jobs", "max_workers", "num_workers", "processes", "concurrency", "parallelism"),
+    **meaning("'memory', as in memory='8G'", "mem", "mem_gb", "request_memory"),
+    **meaning("'timeout', as in timeout='90m'", "timeout_min", "time"),
+    **meaning("'cpus'", "cpus_per_task", "num_cpus", "request_cpus"),
+    **meaning("'gpus'", "gpus_per_node", "num_gpus", "request_gpus"),
+    **meaning("'pool', as in pool='slurm'", "engine", "backend", "cluster", "executor"),
+    **meaning("a pool, as in pool={'engine': 'slurm', 'partition': 'gpu'}", "partition", "slurm_partition"),
+}
 _JOB_FIELDS = {field.name for field in fields(Job)} - {"name", "pool", "resources", "cwd"}
 
 

@@ -221,17 +221,15 @@ def age_of_results(view: BatchView) -> str:
 def _reuse(view: BatchView, old: Plan, new: Plan, short: list[int]) -> str:
     digests = {_digests(view.plan_of(view.state.workers[worker].revision), old) for worker in _first_records(view)}
     count, age = view.state.codes.count(PASSED) - len(short), age_of_results(view)
-    noun = "function" if new.jobs[0].call else "suite"
     same = (digests or {_digests(old, old)}) == {_digests(new, old)}
-    code = (
-        f"the {noun} is unchanged"
-        if same
-        else f"the {noun} has changed" + " since some of them were made" * bool(count)
-    )
-    code += f"; {len(short):,} that had passed do not meet today's gates" if short else ""
-    return (
-        f"resuming {view.name} ({view.id}): reused {plural(count, 'result')}{age}; {code}; {new.count - count:,} to go."
-    )
+    if new.jobs[0].call:
+        code = "the function is unchanged" if same else "the function has changed"
+    else:
+        code = "the commands and their scripts are unchanged" if same else "a command or its script has changed"
+    code += " since some of them were made" if count and not same else ""
+    code += f"; today's gates undo {plural(len(short), 'pass')}" if short else ""
+    reused = f"reused {plural(count, 'result')}{age * bool(count)}"
+    return f"resuming {view.name} ({view.id}): {reused}; {code}; {new.count - count:,} to go."
 
 
 def _digests(plan: Plan, old: Plan) -> tuple[str, ...]:

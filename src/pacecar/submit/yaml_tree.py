@@ -6,6 +6,7 @@ Scalars stay as they were typed: `1e-3`, `on` and `010` mean something only to t
 from __future__ import annotations
 
 import codecs
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -77,6 +78,10 @@ def _explain(error: Exception, path: Path, text: str) -> str:
         hint = " There is a non-breaking space on this line or the one before; use a plain one."
     elif line.startswith("```"):
         hint = " Remove the ``` lines around it."
+    elif re.match(r"""\s*- (["']).*?\1 *[<>=]""", line):
+        hint = " Put the whole gate in quotes, as in: - '\"odd name\" > 1'."
+    elif "could not find expected ':'" in problem and start and re.match(r"\s*[\w-]+:\S", lines[start.line]):
+        return f"{path}:{start.line + 1}: this is not valid YAML. Put a space after the colon."
     elif "mapping values are not allowed" in problem:
         hint = " Check the indentation, and put text that holds ': ' in quotes."
     else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -20,7 +21,7 @@ from pacecar.store.plans import Input
 from pacecar.submit import options, yaml_tree
 from pacecar.submit.config import Config
 from pacecar.submit.start import Submission
-from pacecar.suite import alerting, jobs, keys
+from pacecar.suite import alerting, jobs, keys, slips
 from pacecar.suite.jobs import Draft, Values
 from pacecar.worker.context import TASK_VARIABLES
 
@@ -163,6 +164,8 @@ def _job(draft: Draft, tasks: range, folder: str, config: Config, chosen: Values
     for name in values.get("secrets", ()):
         if name in values["vars"] or any(name in variables for variables in draft.tasks.values()):
             raise bad(name, f"{name} is a secret, but as a variable it would be stored. Export it in your shell.")
+    for slip in slips.of_job(draft, cwd):
+        warnings.warn(slip, stacklevel=1)
     command = values["run"]
     files = [source for source in values.get("metrics", ()) if isinstance(source, str)]
     patterns = [source.pattern for source in values.get("metrics", ()) if not isinstance(source, str)]

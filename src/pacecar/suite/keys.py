@@ -63,6 +63,13 @@ _AXES = settings.mapping_of(Kind(_variable, {}), settings.list_of(settings.SCALA
 
 def _matrix(value: Any) -> Any:
     """A mapping of lists, for every combination; or a list of mappings, for just those."""
+    for key, given in value.items() if isinstance(value, Mapping) else ():
+        loose = (
+            isinstance(given, str) and re.fullmatch(r"([\w.+-]+, )+[\w.+-]+", given) and not getattr(given, "quoted", 1)
+        )
+        if loose or (given == "" and not str(key).isidentifier()):
+            example = f"{key}: [{given}]" if loose else "lr: [0.1, 0.2]"
+            raise bad(key, f"matrix: put the values in brackets, as in `{example}`. For one value, use quotes.")
     matrix = settings.list_of(_VARIABLES).parse(value) if isinstance(value, list) else _AXES.parse(value)
     if isinstance(value, list) and not matrix:
         raise ValueError("it is empty, so the job would have no tasks")
@@ -141,6 +148,19 @@ JOB: Table = {
 }
 _JOB = _section(JOB, "job key", _JOB_HINTS)
 
+_JOBS = settings.mapping_of(Kind(_job_name, {}), _JOB)
+
+
+def _jobs(value: Any) -> Any:
+    if isinstance(value, list):
+        raise ValueError("give each job its name, with no dash, as in `train: {run: python train.py}`")
+    for name, job in value.items() if isinstance(value, Mapping) else ():
+        if isinstance(job, str | list) and job != "":
+            fix = "Indent it under its job's name" if name in JOB else f"Write it as `{name}: {{run: ...}}`"
+            raise bad(name, f"{name} stands where a job's name does, but has no keys. {fix}.")
+    return _JOBS.parse(value)
+
+
 SUITE: Table = {
     **options.BATCH,
     "baseline_branch": Setting(settings.TEXT, "The branch whose runs make the baselines. Default: the repository's."),
@@ -150,7 +170,7 @@ SUITE: Table = {
     "bisect_budget": Setting(settings.POSITIVE_COUNT, "The most runs a day that bisecting may take. Default: 40."),
     "defaults": Setting(_JOB, "Keys for every job."),
     "pools": Setting(config.POOLS, "Pools, by name."),
-    "jobs": Setting(settings.mapping_of(Kind(_job_name, {}), _JOB), "The jobs, by name."),
+    "jobs": Setting(Kind(_jobs, _JOBS.schema), "The jobs, by name."),
 }
 SUITE_HINTS = dict.fromkeys(JOB, "It belongs in a job, or under `defaults`.")
 

@@ -164,6 +164,13 @@ class BatchView:
             return f"Submit it again with name={self.name!r} and resume=True"
         return f"Continue it with `pacecar resume {self.id}`"
 
+    def how_to_mend(self) -> str:
+        """In Python, after failures."""
+        what = "suite" if self.header.kind == "suite" else "function"
+        return (
+            f"To run only what did not pass, mend the {what} and submit it again with name={self.name!r}, resume=True"
+        )
+
     def orphan_message(self) -> str:
         return f"Batch {self.name} ({self.id}) is orphaned: {self.why_orphaned()}. {self.how_to_resume()}."
 

@@ -52,8 +52,29 @@ class _Spill:
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if type(value) is types.CodeType:  # newer cloudpickle drops the file's name, which tracebacks need
+            if lines := _unsaved_source(value):
+                return _code_with_source, (marshal.dumps(value), lines)
             return marshal.loads, (marshal.dumps(value),)
         return super().reducer_override(value)
+
+
+def _unsaved_source(code: types.CodeType) -> dict[int, str]:
+    """Its own lines, where they are in no file, as in a notebook."""
+    import linecache
+
+    cell = [] if os.path.exists(code.co_filename) else linecache.getlines(code.co_filename)
+    last = max((line or 0 for _, line, _, _ in code.co_positions()), default=0)
+    return dict(enumerate(cell[code.co_firstlineno - 1 : last], code.co_firstlineno))
+
+
+def _code_with_source(data: bytes, lines: dict[int, str]) -> Any:
+    """Stored pickles name this function."""
+    import linecache
+
+    name = (code := marshal.loads(data)).co_filename
+    known = dict(enumerate(linecache.getlines(name), 1)) | lines
+    linecache.cache[name] = (0, None, [known.get(number + 1, "\n") for number in range(max(known))], name)
+    return code
 
 
 class _ToCaller(_Pickler):
@@ -69,6 +90,7 @@ _by_value = functools.lru_cache(maxsize=64)(cloudpickle.dumps)
 
 
 def _own_class(name: str, by_value: bytes) -> Any:
+    """Stored pickles name this function."""
     own = getattr(sys.modules.get("__main__"), name, None)
     return own if isinstance(own, type) and own.__module__ == "__main__" else pickle.loads(by_value)
 
