@@ -17,8 +17,9 @@ from alembic.migration import MigrationContext
 from helpers import AWAIT, bring_history, cli, commit, go, json_of, start_cli, suite, tasks, until, write
 
 import pacecar
-from pacecar.history import keeping, queries, schema
-from pacecar.history.database import connected
+from pacecar.history import baselines, keeping, queries, schema
+from pacecar.history.database import connected, insert
+from pacecar.history.model import Identity, Run, key_of
 from pacecar.view.batches import BatchView
 
 pytestmark = pytest.mark.usefixtures("database")
@@ -182,6 +183,22 @@ def test_a_newer_history_is_refused_untouched():
         counts = [connection.exec_driver_sql(f"SELECT count(*) FROM {name}").scalar() for name in ("batches", "runs")]
         assert (connection.exec_driver_sql("SELECT * FROM alembic_version").scalar(), counts) == ("9999", [0, 0])
     history.close()
+
+
+def test_another_programs_database_is_refused():
+    with connected() as history, history.writing() as connection:
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '451aebb31d03'")
+    with pytest.raises(pacecar.ConfigError, match="another program's"), connected():
+        pass
+
+
+def test_the_order_of_variables_makes_no_new_series():
+    run = Run("b", 0, "n", "t", key_of("n", "t"), 1.0, "passed", variables={"lr": "1", "depth": "2"})
+    alike = baselines.like(Identity("n", "t", {"depth": "2", "lr": "1"}, None, False))
+    with connected() as history:
+        with history.writing() as connection:
+            insert(connection, schema.runs, [run])
+        assert queries.light_runs(history, "n", "t", 1, *alike) == [run]
 
 
 def test_export_and_import_carry_a_history_over(monkeypatch, tmp_path):

@@ -103,7 +103,9 @@ class History:
         with self.reading() as connection:
             if (found := _version(connection)) == schema.VERSION:
                 return
-        if found and not (re.fullmatch(r"\d{4}", found) and found < schema.VERSION):
+        if found and not re.fullmatch(r"\d{4}", found):  # MLflow and Optuna use Alembic too
+            raise ConfigError(f"The database at {self.shown} is another program's. History needs one of its own.")
+        if found and found > schema.VERSION:
             raise ConfigError(f"The history at {self.shown} was written by a newer pacecar. Upgrade pacecar to use it.")
         from alembic import command, config
 

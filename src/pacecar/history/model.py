@@ -74,7 +74,6 @@ class Run:
     reason: str | None = None
     signature: str | None = None
     regressed: bool = False
-    learning: bool = False
     noise: bool = False
     retried: bool = False  # it passed, but not at its first attempt
     seconds: float | None = None  # of its last attempt's run
@@ -82,6 +81,7 @@ class Run:
     hardware: str | None = None
     variables: dict[str, Any] | None = None
     overridden: bool = False  # by --set
+    dirty: bool | None = None  # whether its commit had uncommitted changes on top
 
 
 WHOLE = -1

@@ -21,7 +21,7 @@ from sqlalchemy import (
 
 from pacecar.core import strict_json
 
-VERSION = "0002"  # of the newest migration
+VERSION = "0001"  # of the newest migration
 Name = String(64)
 
 
@@ -44,6 +44,15 @@ class Json(TypeDecorator[Any]):
 
     def process_result_value(self, value: str | None, dialect: Any) -> Any:
         return None if value is None else json.loads(value)
+
+
+class SortedJson(Json):
+    """For a column that is compared, which the database does as text."""
+
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Any) -> str | None:
+        return None if value is None else json.dumps(strict_json.plain(value), sort_keys=True)
 
 
 metadata = MetaData()
@@ -107,14 +116,14 @@ runs = Table(
     Column("reason", Words),
     Column("signature", Words),
     Column("regressed", Boolean, nullable=False),
-    Column("learning", Boolean, nullable=False),
     Column("noise", Boolean, nullable=False),
     Column("retried", Boolean, nullable=False),
     Column("seconds", Double),
     Column("pool", Words),
     Column("hardware", Words),
-    Column("variables", Json),
+    Column("variables", SortedJson),
     Column("overridden", Boolean, nullable=False),
+    Column("dirty", Boolean),
     Index("runs_by_task", "key", "created"),
     Index("runs_by_name", "name", "created"),
 )
@@ -199,6 +208,7 @@ slots = Table(
     Column("created", Double, nullable=False),
     Column("owner", Json),
     Column("batch", Name),
+    Index("slots_by_name", "name", "schedule"),
 )
 
 watches = Table(

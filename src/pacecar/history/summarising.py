@@ -35,9 +35,7 @@ def identity(task: TaskView) -> Identity:
     view, plan = task.batch, task.batch.plan
     hardware = task.hardware(len(task.attempts)) if task.attempts else None
     if task.job.command is None:
-        return Identity(
-            view.name, task.name, dict(sorted(({"input": task.label} | task.job.params).items())), hardware, plan.smoke
-        )
+        return Identity(view.name, task.name, {"input": task.label} | task.job.params, hardware, plan.smoke)
     variables = {
         key: value for key, value in task.variables().items() if not any(f"{mark}{key}=" in task.name for mark in "[,")
     }
@@ -124,7 +122,6 @@ def _run(task: TaskView, batch: BatchRow) -> Run:
         task.reason,
         task.signature,
         regressed=task.cause == "gate" and any("trend" in gate and gate["status"] == "fail" for gate in task.gates),
-        learning="learning" in statuses,
         noise=bool(last and last.noise),
         retried=task.state == "passed" and any(one.state == "failed" and not one.suspect for one in task.attempts),
         seconds=task.spans[-1][1].run if last else None,
@@ -132,6 +129,7 @@ def _run(task: TaskView, batch: BatchRow) -> Run:
         hardware=who.hardware,
         variables=who.variables,
         overridden=who.overridden,
+        dirty=plan.source.dirty,
     )
 
 
@@ -188,13 +186,8 @@ def _whole(view: BatchView, batch: BatchRow) -> tuple[Run, Detail]:
     common = batch.failures[0] if batch.failures and not (broken and plan.evaluating) else None
     reason = f"{common['count']:,} failed: {common['signature']}" if common else "; ".join(broken)
     state = "cancelled" if batch.state == "cancelled" else "passed" if batch.passed else "failed"
-    task = "evaluation" if plan.evaluating else "all"
-    run = Run(batch.id, WHOLE, batch.name, task, key_of(batch.name, task), batch.created, state, batch.official)
-    run.in_baseline, run.commit, run.seconds = (
-        batch.official and batch.passed,
-        batch.commit,
-        view.state.elapsed(batch.ended),
-    )
+    run = _as_one_run(batch, "evaluation" if plan.evaluating else "all", state)
+    run.in_baseline, run.seconds = batch.official and batch.passed, view.state.elapsed(batch.ended)
     run.pool, run.variables = plan.jobs[-1].pool, detail.params
     if state == "failed":
         run.cause, run.reason, run.signature = common["cause"] if common else "gate", reason, explain.signature(reason)
@@ -204,12 +197,16 @@ def _whole(view: BatchView, batch: BatchRow) -> tuple[Run, Detail]:
 def _batch_gates(batch: BatchRow) -> tuple[Run, Detail]:
     """As a run of their own, so that they have a health and alerts."""
     reason = "; ".join(gate["message"] for gate in batch.gates if gate["status"] != "pass")
-    key, state = key_of(batch.name, BATCH_GATES), "failed" if reason else "passed"
-    run = Run(batch.id, WHOLE, batch.name, BATCH_GATES, key, batch.created, state, batch.official, smoke=batch.smoke)
-    run.commit, run.variables = batch.commit, {}
+    run = _as_one_run(batch, BATCH_GATES, "failed" if reason else "passed")
     if reason:
         run.cause, run.reason, run.signature = "gate", reason, explain.signature(reason)
     return run, Detail(batch.id, WHOLE, gates=batch.gates)
+
+
+def _as_one_run(batch: BatchRow, task: str, state: str) -> Run:
+    run = Run(batch.id, WHOLE, batch.name, task, key_of(batch.name, task), batch.created, state, batch.official)
+    run.smoke, run.commit, run.dirty, run.variables = batch.smoke, batch.commit, batch.dirty, {}
+    return run
 
 
 def _across_tasks(view: BatchView) -> dict[str, Series]:

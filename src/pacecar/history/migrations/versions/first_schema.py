@@ -33,6 +33,9 @@ def upgrade() -> None:
         sa.Column("failures", sa.Text, nullable=False),
         sa.Column("warnings", sa.Text, nullable=False),
         sa.Column("packages", sa.String(64)),
+        sa.Column("alerting", sa.Text, nullable=False),
+        sa.Column("slot", sa.Double),
+        sa.Column("announced", sa.Boolean, nullable=False),
     )
     op.create_table(
         "packages",
@@ -57,13 +60,14 @@ def upgrade() -> None:
         sa.Column("reason", sa.Text),
         sa.Column("signature", sa.Text),
         sa.Column("regressed", sa.Boolean, nullable=False),
-        sa.Column("learning", sa.Boolean, nullable=False),
         sa.Column("noise", sa.Boolean, nullable=False),
         sa.Column("retried", sa.Boolean, nullable=False),
         sa.Column("seconds", sa.Double),
         sa.Column("pool", sa.Text),
         sa.Column("hardware", sa.Text),
         sa.Column("variables", sa.Text),
+        sa.Column("overridden", sa.Boolean, nullable=False),
+        sa.Column("dirty", sa.Boolean),
     )
     op.create_table(
         "details",
@@ -121,9 +125,78 @@ def upgrade() -> None:
         sa.Column("issue", sa.Text),
         sa.Column("muted", sa.Boolean, nullable=False),
     )
+    op.create_table(
+        "slots",
+        sa.Column("schedule", sa.String(64), primary_key=True),
+        sa.Column("moment", sa.Double, primary_key=True),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("jobs", sa.Text, nullable=False),
+        sa.Column("zone", sa.Text),
+        sa.Column("state", sa.String(64), nullable=False),
+        sa.Column("created", sa.Double, nullable=False),
+        sa.Column("owner", sa.Text),
+        sa.Column("batch", sa.String(64)),
+    )
+    op.create_table(
+        "watches",
+        sa.Column("id", sa.String(64), primary_key=True),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("task", sa.Text, nullable=False),
+        sa.Column("smoke", sa.Boolean, nullable=False),
+        sa.Column("batch", sa.String(64), nullable=False),
+        sa.Column("created", sa.Double, nullable=False),
+        sa.Column("failures", sa.Integer, nullable=False),
+        sa.Column("told", sa.Text, nullable=False),
+        sa.Column("missed", sa.Boolean, nullable=False),
+        sa.Column("good_commit", sa.Text),
+        sa.Column("bad_commit", sa.Text),
+        sa.Column("thread", sa.String(64)),
+        sa.Column("commit", sa.Text),
+        sa.Column("signature", sa.Text),
+    )
+    op.create_table(
+        "letters",
+        sa.Column("id", sa.String(64), primary_key=True),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("recipient", sa.Text, nullable=False),
+        sa.Column("created", sa.Double, nullable=False),
+        sa.Column("content", sa.Text, nullable=False),
+        sa.Column("suite", sa.Text),
+        sa.Column("state", sa.String(64), nullable=False),
+        sa.Column("tries", sa.Integer, nullable=False),
+        sa.Column("refusals", sa.Integer, nullable=False),
+        sa.Column("next_try", sa.Double, nullable=False),
+        sa.Column("not_before", sa.Double, nullable=False),
+        sa.Column("owner", sa.Text),
+        sa.Column("error", sa.Text),
+        sa.Column("receipt", sa.Text),
+    )
+    op.create_table(
+        "snoozes",
+        sa.Column("id", sa.String(64), primary_key=True),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("job", sa.Text, nullable=False),
+        sa.Column("until", sa.Double, nullable=False),
+    )
+    op.create_table(
+        "hunts",
+        sa.Column("id", sa.String(64), primary_key=True),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("task", sa.Text, nullable=False),
+        sa.Column("batch", sa.String(64), nullable=False),
+        sa.Column("created", sa.Double, nullable=False),
+        sa.Column("thread", sa.String(64), nullable=False),
+        sa.Column("state", sa.String(64), nullable=False),
+        sa.Column("owner", sa.Text),
+        sa.Column("runs", sa.Text, nullable=False),
+        sa.Column("result", sa.Text),
+    )
     op.create_index("batches_by_name", "batches", ["name", "created"])
     op.create_index("batches_by_time", "batches", ["created"])
     op.create_index("runs_by_task", "runs", ["key", "created"])
     op.create_index("runs_by_name", "runs", ["name", "created"])
     op.create_index("waits_by_day", "waits", ["day"])
     op.create_index("acceptances_by_task", "acceptances", ["key"])
+    op.create_index("slots_by_name", "slots", ["name", "schedule"])
+    op.create_index("watches_by_name", "watches", ["name"])
+    op.create_index("letters_by_state", "letters", ["state"])
