@@ -11,10 +11,10 @@ from servers import serving
 from services import GitHub, Hook, Mail, Slack
 
 import pacecar
-from pacecar.alerts import changes, outbox, wording
+from pacecar.alerts import changes, contents, deciding, outbox, wording
 from pacecar.history import schema
 from pacecar.history.database import connected
-from pacecar.history.model import Run, Watch
+from pacecar.history.model import Letter, Run, Watch
 
 SAYS = "if [ -s ../fault ]; then cat ../fault; exit 1; fi"
 
@@ -73,9 +73,10 @@ def test_fail_fail_fail_pass_is_one_alert_one_recovery_and_one_issue(database, m
         night(f"epoch 1\nRuntimeError: CUDA out of memory. Tried {size} GiB\n")
     assert json_of("triage", "nightly")["failures"][0]["triage"]["issue"] == "https://git.example.com/issues/1"
     night()
-    expected = ["[nightly] 2 tasks began failing: CUDA out of memory", "[nightly] 2 tasks recovered"]
+    expected = [f"{start}[nightly] 2 tasks began failing: CUDA out of memory" for start in ("", "Re: ")]
     assert [mail.subjects(f"{who}@example.com") for who in ("gpu", "lead", "other")] == [expected, expected, []]
     alert, recovery = (message for message in mail.inbox if message["To"] == "gpu@example.com")
+    assert recovery.get_content().splitlines()[0] == "[nightly] 2 tasks recovered"
     for part in (
         "train[n=1], train[n=2]",
         "(out_of_memory): RuntimeError: CUDA",
@@ -149,7 +150,7 @@ def test_a_dead_mail_server_changes_no_verdict_and_loses_no_alert(mail):
     assert "none is undelivered" in cli("doctor").stdout
     assert mail.subjects("ml@example.com") == [
         "[nightly] train began failing: KeyError: 'a'",
-        "[nightly] train recovered",
+        "Re: [nightly] train began failing: KeyError: 'a'",
     ]
 
 
@@ -255,7 +256,7 @@ def test_nothing_is_injected_and_no_secret_gets_out(home, mail, github, hook, mo
 
 
 def test_a_long_letter_loses_whole_parts_to_fit():
-    group = {"change": "began", "tasks": ["t"], "count": 1, "cause": "code", "reason": "x" * 300, "log": "line\n" * 400}
+    group = {"change": "began", "tasks": ["t"], "count": 1, "reason": "x" * 300, "log": "line\n" * 400}
     content = {"groups": [group] * 20, "more_groups": 5, "batch": "b", "url": "https://dash.example.com/b"}
     text = wording.body(content, wording.SLACK, 3500)
     assert (
@@ -266,12 +267,21 @@ def test_a_long_letter_loses_whole_parts_to_fit():
 
 
 def test_a_letter_that_is_refused_does_not_hold_up_the_next(hook):
-    hook.troubles = [(400, {}, {})] * 3 + [(302, {"Location": "/elsewhere"}, {})]
+    hook.troubles = [(400, {}, {})] * 4 + [(302, {"Location": "/elsewhere"}, {})]
     nightly(notify="${env:HOOK}")
     night("KeyError: 'a'")
     night()
     assert (hook.changes(), hook.troubles) == ([[("recovered", "train")]], [])
     assert "was refused by ${env:HOOK}: it answered 400" in cli("doctor").stdout
+    with connected() as history:
+        with history.writing("test") as connection:
+            connection.execute(schema.letters.update().values(state="refused", refusals=3))
+        hook.troubles = [(400, {}, {})]
+        outbox.deliver(history, None)
+        assert hook.troubles, "a tick tries none of them"
+        outbox.deliver(history, None, force=True)
+        assert [one.content["groups"][0]["change"] for one in outbox.undelivered(history)] == ["began"]
+    assert hook.changes() == [[("recovered", "train")]] * 2
     assert "gave up on 1 undelivered alert" in cli("doctor", "--drop-alerts").stdout
 
 
@@ -295,10 +305,8 @@ def test_a_regression_is_bisected_by_itself_and_told_in_its_thread(mail, github,
         until(lambda: len(mail.inbox) == len(slack.messages) == 2 and github.comments)
     alert, found = mail.inbox
     assert "speed is 50, which is worse: 50.0% below its usual 100" in alert.get_content()
-    assert (found["Subject"], found["In-Reply-To"]) == (
-        f"[nightly] train was made worse by {commits[2][:10]}",
-        alert["Message-ID"],
-    )
+    assert (found["Subject"], found["In-Reply-To"]) == (f"Re: {alert['Subject']}", alert["Message-ID"])
+    assert found.get_content().startswith(f"[nightly] train was made worse by {commits[2][:10]}")
     assert (slack.messages[1]["thread_ts"], slack.messages[1]["channel"]) == ("17.0", "#ml")
     assert (commits[2][:10] in github.comments[1][0]["body"], github.issues[0]["state"]) == (True, "open")
     assert json_of("history", "nightly")["tasks"][0]["bisections"][0]["commit"] == commits[2]
@@ -414,3 +422,25 @@ def test_a_new_reason_has_its_own_commits_and_edits_are_mentioned(hook):
     assert began["subject"].endswith("ValueError: 12 is odd")
     assert f"Commits: {commits[0]}..{commits[1]}\n" in began["text"]
     assert f"Commits: {commits[2]}..{commits[3]}, with uncommitted changes" in changed["text"]
+
+
+def test_one_silent_recipient_does_not_keep_another_from_its_letters(hook, monkeypatch):
+    monkeypatch.setenv("OTHER", f"{hook.url}/other")
+    monkeypatch.setattr(outbox, "TIMEOUT", 0)  # so that any failure counts as silence
+    hook.troubles = [(503, {}, {})]
+    letters = [Letter(name, "n", f"${{env:{name}}}", 0, contents.of_test()) for name in ("HOOK", "OTHER")]
+    with connected() as history:
+        with history.writing("test") as connection:
+            deciding.post(connection, letters)
+        assert [letter.id for letter in outbox.deliver(history, None, force=True)] == ["HOOK"]
+
+
+def test_an_unstable_job_is_marked_as_such(hook):
+    nightly({"stable": False}, notify="${env:HOOK}")
+    assert night("KeyError: 'a'")["passed"]
+    (post,) = hook.posts
+    assert (post["subject"], post["groups"][0]["stable"]) == (
+        "[nightly] (unstable) train began failing: KeyError: 'a'",
+        False,
+    )
+    assert "so this does not fail the batch" in post["text"]

@@ -33,10 +33,12 @@ class Evidence:
     def __init__(self, history: History, runs: list[tuple[Run, Detail]]) -> None:
         self.details = {run.position: detail for run, detail in runs}
         failed = [run for run, _ in runs if run.state == "failed"][:2000]
-        self.logs = {
-            run.position: logs[-1].text for run in failed if (logs := queries.logs(history, run.batch, run.position))
-        }
-        self.logs = {key: "\n".join(text.splitlines()[-_LOG_LINES:])[-_LOG_SIZE:] for key, text in self.logs.items()}
+        self.logs = {run.position: _end_of_log(history, run) for run in failed}
+
+
+def _end_of_log(history: History, run: Run) -> str:
+    logs = queries.logs(history, run.batch, run.position)
+    return "\n".join(logs[-1].text.splitlines()[-_LOG_LINES:])[-_LOG_SIZE:] if logs else ""
 
 
 def words_for(change: str) -> str:
@@ -56,16 +58,17 @@ def about(batch: BatchRow, subject: str, groups: list[Content]) -> Content:
 
 
 def of_news(batch: BatchRow, news: list[News], evidence: Evidence) -> Content:
-    alike: dict[tuple[int, str | None], list[News]] = defaultdict(list)
+    alike: dict[tuple[int, bool, str | None], list[News]] = defaultdict(list)
     for one in news:
-        alike[_ORDER.index(one.change), one.run.signature].append(one)
-    ordered = sorted(alike.items(), key=lambda item: (item[0][0], -len(item[1])))
+        alike[_ORDER.index(one.change), not one.run.stable, one.run.signature].append(one)
+    ordered = sorted(alike.items(), key=lambda item: (item[0][:2], -len(item[1])))
     counts = Counter(own[0].change for _, own in ordered for _ in own)
     subject = ", ".join(f"{plural(count, 'task')} {words_for(change)}" for change, count in counts.items())
     if len(alike) == 1:
         first, who = news[0], news[0].run.task if len(news) == 1 else plural(len(news), "task")
         why = first.run.signature and (first.run.reason if len(news) == 1 else first.run.signature)
         subject = f"{who} {words_for(first.change)}" + (f": {why}" if why else "")
+    subject = subject if any(one.run.stable for one in news) else f"(unstable) {subject}"
     content = about(batch, subject, [_group(batch, own, evidence) for _, own in ordered])
     threads = {one.watch.thread for one in news if one.change in (changes.CHANGED, changes.RECOVERED)}
     return content | {"thread": threads.pop() if len(threads) == 1 and changes.BEGAN not in counts else None}
@@ -78,6 +81,7 @@ def _group(batch: BatchRow, news: list[News], evidence: Evidence) -> Content:
         "tasks": [one.run.task for one in news[:MOST_TASKS]],
         "count": len(news),
         "reason": run.reason,
+        "stable": run.stable,
     }
     if run.state != "failed":
         return group | {"failures": watch.failures} if change == changes.RECOVERED else group
@@ -90,7 +94,7 @@ def _group(batch: BatchRow, news: list[News], evidence: Evidence) -> Content:
         "gates": [{key: gate.get(key) for key in ("gate", "value", "message", "low", "high")} for gate in gates[:10]],
         "good_commit": watch.good_commit,
         "bad_commit": watch.bad_commit,
-        "dirty": bool(batch.dirty),
+        "dirty": bool(run.dirty),
         "accept": shlex.join(["pacecar", "accept", batch.name, run.task]) if run.regressed else None,
         "log": evidence.logs.get(run.position, ""),
         "command": command_for(batch, None if run.position == WHOLE else run.task),
@@ -112,10 +116,9 @@ def command_for(batch: BatchRow, task: str | None) -> str:
 def of_end(batch: BatchRow, evidence: Evidence) -> Content:
     word = "was cancelled" if batch.state == "cancelled" else "passed" if batch.passed else "failed"
     said = ", ".join(f"{count:,} {state}" for state, count in batch.counts.items() if count)
-    if batch.kind == "evaluation" and (score := evidence.details[WHOLE].metrics.get("score")):
-        figures = evidence.details[WHOLE].metrics
-        low, high = (float(figures[f"interval.{end}"]["last"]) for end in ("low", "high"))
-        said = f"score {score['last']:.4g} (95%: {low:.4g} to {high:.4g})"
+    if batch.kind == "evaluation" and "score" in (figures := evidence.details[WHOLE].metrics):
+        score, low, high = (float(figures[name]["last"]) for name in ("score", "interval.low", "interval.high"))
+        said = f"score {score:.4g} (95%: {low:.4g} to {high:.4g})"
     lines = [f"{plural(one['count'], 'task')} ({one['cause']}): {one['signature']}" for one in batch.failures[:10]]
     lines += [gate["message"] for gate in batch.gates if gate["status"] != "pass"]
     group = {"change": changes.ENDED, "tasks": [], "count": 0, "reason": None, "lines": lines, "passed": batch.passed}
@@ -147,10 +150,5 @@ def of_dropped(batch: BatchRow, tasks: list[str]) -> Content:
 
 def of_test() -> Content:
     group = {"change": changes.TEST, "tasks": [], "count": 0, "reason": "Alerts can reach you here."}
-    return {
-        "name": "pacecar",
-        "batch": None,
-        "subject": "[pacecar] A test message",
-        "groups": [group],
-        "more_groups": 0,
-    }
+    facts = {"name": "pacecar", "batch": None, "commit": None, "smoke": False, "ci_url": None, "url": None}
+    return facts | {"subject": "[pacecar] A test message", "groups": [group], "more_groups": 0}

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
 
 import sqlalchemy as sa
 
@@ -39,7 +39,7 @@ def decide(history: History, name: str | None = None) -> None:
             mine = table.c.id == batch.id, table.c.revision == batch.revision, ~table.c.announced
             if connection.execute(table.update().where(*mine).values(announced=True)).rowcount:
                 letters = _of_suite(connection, facts) if batch.recipe else _of_end(facts)
-                post(connection, list(letters))
+                post(connection, letters)
 
 
 def post(connection: sa.Connection, letters: list[Letter]) -> None:
@@ -73,85 +73,118 @@ class _Facts:
         until = max(alerting(self.batch, run.task).snooze or 0, self.snoozed.get(job_of(run.task), 0))
         return (self.batch.slot or self.batch.ended) < until or triage.id_of(run) in self.muted
 
+    def audience(self, run: Run) -> list[str]:
+        """A skipped task is news only to those who do not follow the failure behind it."""
+        to = alerting(self.batch, run.task).to
+        if run.state != "skipped":
+            return to
+        return [] if self._informed is None else [one for one in to if one not in self._informed]
 
-def _of_end(facts: _Facts) -> Iterator[Letter]:
-    batch = facts.batch
-    for recipient in alerting(batch, BATCH_GATES).to:
-        yield letter(batch, recipient, thread_of(batch), contents.of_end(batch, facts.evidence))
+    @cached_property
+    def _informed(self) -> set[str] | None:
+        """Who follows a task that failed. None if none did."""
+        failed = [run for run in self.runs if run.state == "failed"]
+        return {one for run in failed for one in alerting(self.batch, run.task).to} if failed else None
 
 
-def _of_suite(connection: sa.Connection, facts: _Facts) -> Iterator[Letter]:
+def _of_end(facts: _Facts) -> list[Letter]:
+    batch, content = facts.batch, contents.of_end(facts.batch, facts.evidence)
+    return [letter(batch, recipient, thread_of(batch), content) for recipient in alerting(batch, BATCH_GATES).to]
+
+
+def _of_suite(connection: sa.Connection, facts: _Facts) -> list[Letter]:
+    """Brings the watches up to date and starts hunts, too."""
     batch, table = facts.batch, schema.watches
     rows = connection.execute(sa.select(table).where(table.c.name == batch.name, table.c.smoke == batch.smoke))
-    watches = {row.id: Watch(*row) for row in rows}
-    by_recipient: dict[str, list[News]] = defaultdict(list)
-    hunted: set[tuple[str, str | None]] = set()
-    failed = [run for run in facts.runs if run.state == "failed"]
-    informed = {recipient for run in failed for recipient in alerting(batch, run.task).to}
-    runs = {
+    watches, runs = {row.id: Watch(*row) for row in rows}, _watched(facts)
+    followed, news = _follow(facts, runs, watches)
+    dropped = _absent(batch, runs, watches)
+    for watch in followed.values():
+        database.replace(connection, table, watch)
+    connection.execute(table.delete().where(table.c.id.in_(dropped)))
+    for hunt in _hunts(batch, news):
+        database.replace(connection, schema.hunts, hunt)
+    failing = {job_of(one.task) for key, one in (watches | followed).items() if one.told and key not in dropped}
+    return [*_of_news(facts, news, failing), *_of_dropped(batch, dropped.values(), failing)]
+
+
+def _watched(facts: _Facts) -> dict[str, Run]:
+    """By the id of their watches."""
+    batch = facts.batch
+    return {
         key_of(batch.name, run.task, batch.smoke, run.variables if run.overridden else None): run
         for run in facts.runs
         if run.official and job_of(run.task) in batch.alerting
     }
+
+
+def _follow(facts: _Facts, runs: dict[str, Run], watches: dict[str, Watch]) -> tuple[dict[str, Watch], list[News]]:
+    """The watches after these runs, and what there is to tell."""
+    batch, followed, news = facts.batch, {}, []
     for key, run in runs.items():
+        if run.state == "skipped" and not facts.audience(run):
+            continue
         before = watches.get(key) or Watch(key, batch.name, run.task, batch.smoke)
-        settings = alerting(batch, run.task)
-        if run.state == "skipped":  # news only to those who do not follow the failure behind it
-            settings = replace(settings, to=[one for one in settings.to if failed and one not in informed])
-            if not settings.to:
-                continue
-        watch, change = changes.follow(before, run, settings.after, facts.quiet(run))
-        watches[key] = watch = replace(watch, thread=thread_of(batch)) if change == changes.BEGAN else watch
-        database.replace(connection, table, watch)
-        for recipient in settings.to if change else ():
-            by_recipient[recipient].append(News(change or "", run, before if change == changes.RECOVERED else watch))
-        kind = job_of(run.task), run.signature  # one task stands for its job's like failures
-        if (
-            change
-            and run.regressed
-            and settings.bisect
-            and kind not in hunted
-            and watch.good_commit != watch.bad_commit
-        ):
-            hunted.add(kind)
-            hunt = Hunt(key_of(batch.id, run.task), batch.name, run.task, batch.id, time.time(), watch.thread or "")
-            database.replace(connection, schema.hunts, hunt)
-    dropped = _drop_absent(connection, batch, watches, runs)
-    failing = {job_of(watch.task) for watch in watches.values() if watch.told}
-    for recipient, news in by_recipient.items():
-        if recipient.startswith("github:"):
-            yield from _for_issues(facts, recipient, news, failing)
-        else:
-            yield letter(batch, recipient, thread_of(batch), contents.of_news(batch, news, facts.evidence))
-    for job in dropped.keys() - failing:
-        for recipient in (one for one in alerting(batch, dropped[job][0]).to if one.startswith("github:")):
-            content = contents.of_dropped(batch, dropped[job]) | {"job": job, "failing": False}
-            yield letter(batch, recipient, key_of(thread_of(batch), job), content)
+        watch, change = changes.follow(before, run, alerting(batch, run.task).after, facts.quiet(run))
+        followed[key] = replace(watch, thread=thread_of(batch)) if change == changes.BEGAN else watch
+        if change:
+            news.append(News(change, run, before if change == changes.RECOVERED else followed[key]))
+    return followed, news
 
 
-def _drop_absent(
-    connection: sa.Connection, batch: BatchRow, watches: dict[str, Watch], runs: dict[str, Run]
-) -> dict[str, list[str]]:
+def _absent(batch: BatchRow, runs: dict[str, Run], watches: dict[str, Watch]) -> dict[str, Watch]:
     """A failing task that has left the matrix, or was one try with --set, must not hold its job's issue open."""
     ran = {job_of(run.task) for run in runs.values() if run.state == "passed"}
-    dropped = defaultdict(list)
-    for key, watch in watches.items():
-        if watch.told and key not in runs and job_of(watch.task) in ran and watch.created < batch.created - ABSENCE:
-            watch.told = []
-            connection.execute(schema.watches.delete().where(schema.watches.c.id == key))
-            dropped[job_of(watch.task)].append(watch.task)
-    return dropped
+    return {
+        key: watch
+        for key, watch in watches.items()
+        if watch.told and key not in runs and job_of(watch.task) in ran and watch.created < batch.created - ABSENCE
+    }
 
 
-def _for_issues(facts: _Facts, recipient: str, news: list[News], failing: set[str]) -> Iterator[Letter]:
-    """Each job has an issue of its own, which stays open while any of its tasks fails."""
-    batch = facts.batch
-    by_job: dict[str, list[News]] = defaultdict(list)
-    for one in (one for one in news if one.change != changes.MISSED):
-        by_job[job_of(one.run.task)].append(one)
-    for job, own in by_job.items():
-        content = contents.of_news(batch, own, facts.evidence) | {"job": job, "failing": job in failing}
-        yield letter(batch, recipient, key_of(thread_of(batch), job), content)
+def _hunts(batch: BatchRow, news: list[News]) -> Iterable[Hunt]:
+    """One task stands for its job's like failures."""
+    found: dict[tuple[str, str | None], Hunt] = {}
+    for _, run, watch in news:
+        if run.regressed and alerting(batch, run.task).bisect and watch.good_commit != watch.bad_commit:
+            hunt = Hunt(key_of(batch.id, run.task), batch.name, run.task, batch.id, time.time(), watch.thread or "")
+            found.setdefault((job_of(run.task), run.signature), hunt)
+    return found.values()
+
+
+def _of_news(facts: _Facts, news: list[News], failing: set[str]) -> Iterator[Letter]:
+    """One for each recipient. But each job has an issue of its own, which stays open while any of its tasks fails."""
+    parts: dict[tuple[str, str | None], list[News]] = defaultdict(list)
+    for one in news:
+        for recipient in facts.audience(one.run):
+            if not is_issues(recipient):
+                parts[recipient, None].append(one)
+            elif one.change != changes.MISSED:
+                parts[recipient, job_of(one.run.task)].append(one)
+    for (recipient, job), own in parts.items():
+        content = contents.of_news(facts.batch, own, facts.evidence)
+        if job is None:
+            yield letter(facts.batch, recipient, thread_of(facts.batch), content)
+        else:
+            yield _for_issue(facts.batch, recipient, job, job in failing, content)
+
+
+def _of_dropped(batch: BatchRow, dropped: Iterable[Watch], failing: set[str]) -> Iterator[Letter]:
+    """These close issues, and nobody else hears of them."""
+    by_job = defaultdict(list)
+    for watch in dropped:
+        by_job[job_of(watch.task)].append(watch.task)
+    for job in by_job.keys() - failing:
+        for recipient in filter(is_issues, alerting(batch, job).to):
+            yield _for_issue(batch, recipient, job, False, contents.of_dropped(batch, by_job[job]))
+
+
+def _for_issue(batch: BatchRow, recipient: str, job: str, failing: bool, content: contents.Content) -> Letter:
+    return letter(batch, recipient, key_of(thread_of(batch), job), content | {"job": job, "failing": failing})
+
+
+def is_issues(recipient: str) -> bool:
+    return recipient.startswith("github:")
 
 
 def thread_of(batch: BatchRow) -> str:
@@ -162,7 +195,7 @@ def letter_id(key: str, recipient: str) -> str:
     return key_of(key, recipient)
 
 
-def letter(batch: BatchRow, recipient: str, key: str, content: dict[str, Any]) -> Letter:
+def letter(batch: BatchRow, recipient: str, key: str, content: contents.Content) -> Letter:
     suite = (batch.recipe or {}).get("suite")
     return Letter(letter_id(key, recipient), batch.name, recipient, time.time(), content, suite)
 

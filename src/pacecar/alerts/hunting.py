@@ -25,20 +25,17 @@ _DAY = 86400.0
 _LEAST_RUNS = 12  # with fewer left, it waits for the next day: the ends and the last two commits take that many
 
 
-def of_name(history: History, name: str) -> list[Hunt]:
-    return history.fetch(Hunt, sa.select(hunts).where(hunts.c.name == name).order_by(hunts.c.created))
-
-
 def start(history: History, name: str) -> None:
     """If one is waiting, and may run."""
-    if _next(history, name, of_name(history, name)):
+    if _next(history, name):
         with (home.make("bisections") / "log").open("ab") as log:
             command = processes.python_command("pacecar.alerts.hunting", name, site=True)
             subprocess.run(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd="/", start_new_session=True)
 
 
-def _next(history: History, name: str, known: list[Hunt]) -> tuple[Hunt, int] | None:
+def _next(history: History, name: str) -> tuple[Hunt, int] | None:
     """With the runs that it may make. One runs at a time."""
+    known = history.fetch(Hunt, sa.select(hunts).where(hunts.c.name == name).order_by(hunts.c.created))
     waiting = [hunt for hunt in known if hunt.state == "waiting"]
     if not waiting or any(owners.holds(hunt.owner, _DAY) for hunt in waiting):
         return None
@@ -52,7 +49,7 @@ def main(name: str) -> None:
         os._exit(0)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its runs and worktrees are cleared away
     with contextlib.suppress(PacecarError, KeyboardInterrupt), connected() as history:
-        while (found := _next(history, name, of_name(history, name))) and _claim(history, found[0]):
+        while (found := _next(history, name)) and _claim(history, found[0]):
             _hunt(history, *found)
             outbox.deliver(history, name, patience=10.0)
 

@@ -57,6 +57,8 @@ def _lines(group: Content, style: Style, logs: bool) -> Iterator[str]:
     if group.get("failures", 0) > 1:
         tense = "had" if group["change"] == changes.RECOVERED else "has"
         yield f"It {tense} failed {group['failures']:,} times in a row."
+    if group.get("cause") and not group["stable"]:
+        yield f"Its job has {style.words('stable: false')}, so this does not fail the batch."
     if bad := group.get("bad_commit"):
         good, edits = group["good_commit"], ", with uncommitted changes" * group["dirty"]
         if good and good != bad:

@@ -74,12 +74,12 @@ def _alerts(drop: bool) -> Iterator[Check]:
 
 
 def _test_message(typed: str) -> Check:
-    from pacecar.alerts import outbox
     from pacecar.alerts.channels.base import Undelivered
+    from pacecar.alerts.sending import send_test
 
     who = typed if typed.startswith(("mailto:", "github:", "${")) else f"{typed.partition(':')[0]}://…"
     try:
-        return Check("notify", "ok", f"{who}: {outbox.send_test(typed)}")
+        return Check("notify", "ok", f"{who}: {send_test(typed)}")
     except Undelivered as problem:
         return Check("notify", "problem", f"{who}: {problem}")
 

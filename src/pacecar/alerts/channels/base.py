@@ -43,6 +43,7 @@ class Envelope:
     created: float
     reply_to: str | None = None  # the id of the letter that began its thread
     receipt: str | None = None  # that letter's; for an issue, that of the job's last letter
+    first_subject: str | None = None  # that letter's, if it was delivered
 
 
 class Answer(NamedTuple):

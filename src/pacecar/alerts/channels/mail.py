@@ -52,8 +52,11 @@ def send(envelope: Envelope) -> None:
 
 def _message(envelope: Envelope, sender: str) -> EmailMessage:
     message = EmailMessage()
+    subject, body = envelope.content["subject"], wording.body(envelope.content, wording.PLAIN, _LIMIT)
+    if envelope.first_subject:  # Gmail and Outlook begin a new thread at a new subject
+        subject, body = f"Re: {envelope.first_subject}", f"{subject}\n\n{body}"
     # An encoded word in a subject would be decoded, line breaks and all.
-    subject = one_line(envelope.content["subject"], 200).replace("=?", "= ?")
+    subject = one_line(subject, 300).replace("=?", "= ?")
     headers = {"From": sender, "To": envelope.address.removeprefix("mailto:"), "Subject": subject}
     headers |= {"Date": formatdate(envelope.created, localtime=True), "Message-ID": f"<{envelope.id}@pacecar>"}
     headers |= (
@@ -61,5 +64,5 @@ def _message(envelope: Envelope, sender: str) -> EmailMessage:
     )
     for name, value in (headers | {"Auto-Submitted": "auto-generated"}).items():
         message[name] = value
-    message.set_content(wording.body(envelope.content, wording.PLAIN, _LIMIT), cte="quoted-printable")
+    message.set_content(body, cte="quoted-printable")
     return message
