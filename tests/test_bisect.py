@@ -8,7 +8,9 @@ import pytest
 from helpers import cli, commit, git, json_of, start_cli, suite, tasks, until, write
 
 import pacecar
+from pacecar.bisection import questions
 from pacecar.bisection.search import Outcome, Search
+from pacecar.history.database import connected
 
 
 def checkout():
@@ -96,6 +98,19 @@ def test_ends_that_do_not_differ_today_stop_it(tmp_path):
     found = json_of("bisect", "nightly", status=1)
     assert (found["status"], len(found["runs"])) == ("not_reproduced", 2)
     assert "no commit" in cli("bisect", "nightly", "--good", "nope", status=2).stderr
+
+
+def test_uncommitted_changes_are_mentioned():
+    suite("name: nightly\njobs: {job: {run: sh job.sh}}")
+    write("job.sh", "true")
+    good = commit()
+    cli("run")
+    write("job.sh", BAD)
+    cli("run", status=1)
+    said = cli("bisect", "nightly", status=2).stderr
+    assert "no commit is to blame. The first bad run had uncommitted changes" in " ".join(said.split())
+    with connected() as history:
+        assert questions.ask(history, "nightly", None, bad=good).caveat == ""
 
 
 def test_an_interruption_leaves_no_worktree_and_nothing_running(tmp_path):

@@ -18,6 +18,7 @@ from pacecar.core.errors import ConfigError
 from pacecar.core.retry import NOT_ITS_FAULT
 from pacecar.engines import machine
 from pacecar.engines.registry import engine_class
+from pacecar.history.queries import job_of
 from pacecar.store import home
 from pacecar.submit import control, start
 from pacecar.submit.start import Submission
@@ -51,7 +52,11 @@ class Bisection:
         self._question, self._tell, self._suite, self._pool = question, tell, suite, pool
         self._root = os.path.realpath(suite.absolute().parent if suite else question.batch.root or "")
         self._repository = repository = Repository(self._root)
-        self.commits = repository.between(repository.resolve(question.good), repository.resolve(question.bad))
+        good, bad = repository.resolve(question.good), repository.resolve(question.bad)
+        if good == bad:
+            said = f"The last good run and the first bad one are both of commit {good[:10]}, so no commit is to blame."
+            raise ConfigError(said + question.caveat)
+        self.commits = repository.between(good, bad)
         self._search = Search(len(self.commits), question.repeat, question.worse)
         self._today = self._compile(self._root).plan  # so that a bad suite is refused before any worktree is made
         self._signature: str | None = None
@@ -59,7 +64,7 @@ class Bisection:
 
     def usual_width(self) -> int:
         """Runs that share this machine would slow each other, and spoil a measurement."""
-        job = self._today.by_name[self._question.task.partition("[")[0]]
+        job = self._today.by_name[job_of(self._question.task)]
         if engine_class(self._today.pools[job.pool].engine).CLUSTER:
             return _USUAL_WIDTH
         return (
@@ -113,10 +118,9 @@ class Bisection:
 
     def _lend_files(self, worktree: Path) -> None:
         """A job's `files` that git does not have, such as data."""
+        top = self._repository.top
         for path in (Path(os.path.normpath(Path(job.cwd, name))) for job in self._today.jobs for name in job.files):
-            if path.is_relative_to(top := self._repository.top) and not os.path.lexists(
-                link := worktree / path.relative_to(top)
-            ):
+            if path.is_relative_to(top) and not os.path.lexists(link := worktree / path.relative_to(top)):
                 link.parent.mkdir(parents=True, exist_ok=True)
                 link.symlink_to(path)
 
@@ -174,9 +178,10 @@ class Bisection:
             "suspects": [self._repository.describe(commit) for commit in suspects[-100:]],
             "before": before,
             "after": after,
+            "dirty": bool(question.edited),
             "runs": self.runs,
         }
-        return result | {"message": _in_words(result, question)}
+        return result | {"message": _in_words(result, question) + question.caveat}
 
 
 def _in_words(result: dict[str, Any], question: Question) -> str:

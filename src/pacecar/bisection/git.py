@@ -28,10 +28,6 @@ class Repository:
 
     def between(self, good: str, bad: str) -> list[str]:
         """Both ends too. A merge counts as one commit, since those inside it were never on the branch."""
-        if good == bad:
-            raise ConfigError(
-                f"The last good run and the first bad one are both of commit {good[:10]}, so no commit is to blame."
-            )
         if self._git("merge-base", good, bad) != good:
             raise ConfigError(f"{good[:10]} is not an ancestor of {bad[:10]}. Name the ends with --good and --bad.")
         return [good, *self._git("rev-list", "--reverse", "--first-parent", f"{good}..{bad}").split()]

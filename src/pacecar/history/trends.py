@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from pacecar.core.errors import ConfigError, suggest
+from pacecar.history.model import Run
 from pacecar.history.queries import Measured
 from pacecar.verdicts import gates
 from pacecar.verdicts.gates import Measure
@@ -48,22 +49,36 @@ def comparable(runs: Sequence[Measured]) -> list[Measured]:
     ]
 
 
-def changes(runs: Sequence[Measured], measure: Measure) -> list[dict[str, Any]]:
-    """Each lies between `good_commit`, the last before it, and `commit`."""
+class Shift(NamedTuple):
+    before: float
+    after: float
+    last_before: Run
+    first_after: Run
+
+
+def shifts(runs: Sequence[Measured], measure: Measure) -> list[Shift]:
     from pacecar.verdicts.trends import find_changes
 
     points = [(one.run, value) for one in comparable(runs) if (value := one.finite(measure)) is not None][-_RECENT:]
     return [
+        Shift(change.before, change.after, points[change.index - 1][0], points[change.index][0])
+        for change in find_changes([value for _, value in points])
+    ]
+
+
+def changes(runs: Sequence[Measured], measure: Measure) -> list[dict[str, Any]]:
+    """The shifts as JSON. Each lies between `good_commit`, the last before it, and `commit`."""
+    return [
         {
             "metric": measure.key,
-            "before": change.before,
-            "after": change.after,
-            "batch": points[change.index][0].batch,
-            "created": points[change.index][0].created,
-            "good_commit": points[change.index - 1][0].commit,
-            "commit": points[change.index][0].commit,
+            "before": one.before,
+            "after": one.after,
+            "batch": one.first_after.batch,
+            "created": one.first_after.created,
+            "good_commit": one.last_before.commit,
+            "commit": one.first_after.commit,
         }
-        for change in find_changes([value for _, value in points])
+        for one in shifts(runs, measure)
     ]
 
 
