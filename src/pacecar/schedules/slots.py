@@ -43,7 +43,8 @@ def claim(connection: sa.Connection, name: str, schedule: Schedule, now: float) 
     def slot_at(moment: float, state: str) -> Slot:
         return Slot(schedule.key, moment, name, schedule.jobs, schedule.zone, state, now)
 
-    latest = _latest(connection, name, schedule)
+    keys = _keys(connection, name)
+    latest = _latest(connection, keys, schedule)
     most = MOST_MISSED + 1
     if latest is None or latest.schedule != schedule.key:
         most = 1
@@ -54,7 +55,7 @@ def claim(connection: sa.Connection, name: str, schedule: Schedule, now: float) 
         most,
     )
     due = [slot_at(moment, "missed") for moment in moments]
-    tried = _latest(connection, name, schedule, slots.c.state.in_(("claimed", "started")))
+    tried = _latest(connection, keys, schedule, slots.c.state.in_(("claimed", "started")))
     before = _settled(connection, tried) if tried else None
     if before and before.state == "claimed" and not owners.holds(before.owner, LONGEST_START):
         due, before = [replace(before, state="missed", owner=None), *due], None  # its ticker died
@@ -69,10 +70,17 @@ def claim(connection: sa.Connection, name: str, schedule: Schedule, now: float) 
     return Due(run, [(slot, reason) for slot, reason in zip(due, reasons, strict=True) if slot is not run])
 
 
-def _latest(connection: sa.Connection, name: str, schedule: Schedule, *only: sa.ColumnElement[bool]) -> Slot | None:
+def _keys(connection: sa.Connection, name: str) -> list[str]:
+    """Of every schedule that the suite has had."""
+    return list(connection.scalars(sa.select(slots.c.schedule).where(slots.c.name == name).distinct()))
+
+
+def _latest(
+    connection: sa.Connection, keys: list[str], schedule: Schedule, *only: sa.ColumnElement[bool]
+) -> Slot | None:
     """Of this schedule, or of one that its jobs had before their cron line was edited."""
     found = []
-    for key in connection.scalars(sa.select(slots.c.schedule).where(slots.c.name == name).distinct()).all():
+    for key in keys:
         query = sa.select(slots).where(slots.c.schedule == key, *only).order_by(slots.c.moment.desc()).limit(1)
         found += [Slot(*row) for row in connection.execute(query)]
     kin = [slot for slot in found if slot.schedule == schedule.key or set(slot.jobs) & set(schedule.jobs)]
@@ -111,5 +119,5 @@ def batch_here(batch_id: str) -> BatchView | None:
 
 
 def last_batch(connection: sa.Connection, name: str, schedule: Schedule) -> str | None:
-    slot = _latest(connection, name, schedule, slots.c.batch.is_not(None))
+    slot = _latest(connection, _keys(connection, name), schedule, slots.c.batch.is_not(None))
     return slot.batch if slot else None

@@ -2,12 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
-import re
-import signal
-import subprocess
-import tempfile
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -18,20 +12,13 @@ import sqlalchemy as sa
 from pacecar.alerts import hunting, outbox
 from pacecar.core.errors import ConfigError, PacecarError
 from pacecar.core.terminal import one_line
-from pacecar.core.units import show_duration
 from pacecar.history import database, keeping, schema
 from pacecar.history.database import History, Unreachable
 from pacecar.history.model import BatchRow, Detail, Record, Run, Slot, key_of
-from pacecar.schedules import slots, timetable
+from pacecar.schedules import slots, timetable, updating
 from pacecar.schedules.timetable import Schedule, Timetable
-from pacecar.submit import control, recipients, start
-from pacecar.submit.config import Config
+from pacecar.submit import control, start
 from pacecar.suite import alerting, compile, cron, jobs
-from pacecar.verdicts import explain
-from pacecar.worker.commands import argv_for
-from pacecar.worker.masking import Masker
-
-UPDATE_TIMEOUT = 900.0
 
 Event = dict[str, Any]  # `event` is started, resumed, missed, undelivered, problem or next
 
@@ -93,7 +80,7 @@ def _start(history: History, table: Timetable, claimed: list[tuple[Schedule, Slo
     """Schedules that are due together make one batch."""
     moment = max(slot.moment for _, slot in claimed)
     try:
-        _update(table)
+        updating.update(table)
         if (today := timetable.read(table.path)).problem:
             raise ConfigError(today.problem)
         names = _jobs_due(today, [schedule for schedule, _ in claimed])
@@ -123,43 +110,6 @@ def _jobs_due(today: Timetable, due: list[Schedule]) -> list[str]:
     if not names:
         raise ConfigError("its jobs are no longer in the suite")
     return names
-
-
-def _update(table: Timetable) -> None:
-    if not (command := table.suite.get("update")):
-        return
-    env = os.environ | {"GIT_TERMINAL_PROMPT": "0"}
-    with tempfile.TemporaryFile() as log:
-        try:
-            streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            process = subprocess.Popen(
-                argv_for(command, env), cwd=table.path.parent, env=env, start_new_session=True, **streams
-            )
-        except OSError as error:
-            raise ConfigError(f"`update` cannot be run: {error.strerror}") from None
-        try:
-            status = process.wait(UPDATE_TIMEOUT)
-        except BaseException as error:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-            if isinstance(error, subprocess.TimeoutExpired):
-                raise ConfigError(f"`update` had not ended after {show_duration(UPDATE_TIMEOUT)}") from None
-            raise
-        log.seek(max(0, log.seek(0, os.SEEK_END) - (1 << 20)))
-        if status:
-            reason = explain.explain(_masked(table, log.read().decode(errors="replace"))).reason
-            raise ConfigError(f"`update` failed with exit {status}: {reason}".removesuffix(": "))
-
-
-def _masked(table: Timetable, text: str) -> str:
-    """git quotes a remote's address, which may hold a token."""
-    merged = compile.merged_jobs(table.suite, {})
-    names = [name for values in merged.values() for name in values.get("secrets", ())]
-    for typed in {one for own in alerting.typed_recipients(table.suite, merged, [], False).values() for one in own}:
-        with contextlib.suppress(ConfigError):
-            names += recipients.variables([typed], Config())
-    return str(Masker(os.environ.get(name, "") for name in names).mask_values(re.sub(r"//[^/\s@]+@", "//***@", text)))
 
 
 def _miss(connection: sa.Connection, table: Timetable, schedule: Schedule, slot: Slot, why: str) -> Event:
