@@ -10,6 +10,8 @@ from helpers import cli, commit, go, json_of, suite, write
 
 import pacecar
 from pacecar.core import dates
+from pacecar.history import exporting, health, queries
+from pacecar.history.database import connected
 
 
 def test_health():
@@ -148,3 +150,20 @@ def test_import_takes_files_as_people_save_them():
 def test_the_statistics_are_public():
     assert pacecar.find_changes([1.0] * 20 + [2.0] * 20) == [pacecar.Change(20, 1, 2)]
     assert [pacecar.judge([1.0] * count, 2).status for count in (2, 20)] == ["learning", "regressed"]
+
+
+def test_a_trial_and_a_missed_night_are_still_those_after_export_and_import():
+    runs = [{"x": 1}, {"state": "missed", "batch": "m" + "0" * 15}, {"state": "failed", "overridden": True}]
+    rows = [{"date": int(time.time()) - 30 + at} | run for at, run in enumerate(runs)]
+    cli("import", write("past.json", json.dumps(rows)), "--name", "n", "--task", "t")
+    with connected() as history:
+        exported = list(exporting.rows(history, "n", None))
+        assert health.of_name(history, "n", time.time())["t"].status == "passing"
+        assert queries.find_batch(history, runs[1]["batch"]).state == "missed"
+    assert [row["overridden"] for row in exported] == [False, False, True]
+
+
+def test_an_evaluations_history_shows_its_score_and_no_line_of_one_point():
+    pacecar.evaluate([0, 1], abs, lambda row, output: output, name="quiz", display=False)
+    lines = [line.split() for line in cli("history", "quiz").stdout.splitlines()]
+    assert lines[2:5] == [["score", "0.5"], ["pass@1", "0.5"], ["errors", "0"]]

@@ -62,7 +62,7 @@ def _curve(task: Report, metric: str) -> list[Cell]:
     values = [run["values"][metric] for run in runs if run["values"][metric] is not None]
     return [
         shorten(metric, 36),
-        Text(sparkline(values, _WIDTH), "cyan"),
+        Text(sparkline(values, _WIDTH) if len(values) > 1 else "", "cyan"),
         _number(values[-1] if values else None, metric),
     ]
 

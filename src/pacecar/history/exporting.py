@@ -10,6 +10,7 @@ from pacecar.history import queries
 from pacecar.history.database import History
 
 _ALL = 1 << 30
+_FACTS = ("commit", "state", "cause", "reason", "hardware", "smoke", "official", "overridden")
 
 
 def rows(history: History, name: str, task: str | None) -> Iterator[dict[str, Any]]:
@@ -17,10 +18,7 @@ def rows(history: History, name: str, task: str | None) -> Iterator[dict[str, An
         for run, detail in queries.runs_of_batch(history, batch.id):
             if task in (None, run.task, queries.job_of(run.task)):
                 date = datetime.datetime.fromtimestamp(run.created, datetime.UTC).isoformat()
-                facts = {
-                    key: getattr(run, key)
-                    for key in ("commit", "state", "cause", "reason", "hardware", "smoke", "official")
-                }
+                facts = {key: getattr(run, key) for key in _FACTS}
                 nested = {
                     "variables": run.variables,
                     "params": detail.params,

@@ -119,14 +119,6 @@ def runs_of(history: History, name: str, chosen: Sequence[Stamp]) -> dict[str, l
     return dict(sorted(found.items(), key=lambda item: (-item[1][-1].created, positions[item[0]])))
 
 
-def health_of(history: History, task: str, own: Sequence[Run], now: float, cut: bool) -> Health | None:
-    """`cut` says that history goes further back than these runs, where a failure may have begun."""
-    found = health.of_runs(own, now)
-    if found and cut and found.first_failure and not found.last_pass:
-        return health.of_task(history, found.last.name, task, now)
-    return found
-
-
 def arrange(chosen: Sequence[Stamp], by_task: dict[str, list[Run]], by_day: bool) -> Grid:
     """Health is as of the newest run, so that a suite which has stopped as a whole still shows its tasks."""
     groups: dict[str, list[Stamp]] = defaultdict(list)

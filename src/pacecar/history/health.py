@@ -94,14 +94,20 @@ def by_task(runs: Iterable[Run]) -> dict[str, list[Run]]:
     return dict(sorted(found.items(), key=lambda item: (-item[1][-1].created, item[1][-1].position)))
 
 
-def of_name(history: History, name: str, now: float, most_batches: int = 2 * RECENT) -> dict[str, Health]:
+def of_name(history: History, name: str, now: float) -> dict[str, Health]:
     found: dict[str, Health] = {}
     official = table.c.official, ~table.c.smoke
-    for task, runs in by_task(queries.runs_of_name(history, name, most_batches, *official)).items():
-        health = of_runs(runs, now)
-        if health and health.first_failure and not health.last_pass and len(runs) > most_batches // 2:
-            health = of_task(history, name, task, now)  # it may have been failing for longer
+    for task, runs in by_task(queries.runs_of_name(history, name, 2 * RECENT, *official)).items():
+        health = traced(history, task, runs, now, cut=len(runs) > RECENT)
         found |= {task: health} if health else {}
+    return found
+
+
+def traced(history: History, task: str, runs: Sequence[Run], now: float, cut: bool = True) -> Health | None:
+    """`cut` says that history may go further back than these runs, to where a failure began."""
+    found = of_runs(runs, now)
+    if found and cut and found.first_failure and not found.last_pass:
+        return of_task(history, found.last.name, task, now)
     return found
 
 

@@ -29,11 +29,8 @@ _COLUMNS = {
         "date": "date created timestamp time datetime created_at",
         "commit": "commit sha git_sha git_commit",
         "state": "state status",
-        **{
-            name: name
-            for name in ("metric", "value", "batch", "branch", "cause", "reason", "hardware", "smoke", "official")
-        },
-        **{name: name for name in ("metrics", "measures", "params", "variables")},
+        **{name: name for name in ("metric", "value", "batch", "branch", "cause", "reason", "hardware")},
+        **{name: name for name in ("smoke", "official", "overridden", "metrics", "measures", "params", "variables")},
     }.items()
     for alias in aliases.split()
 }
@@ -88,6 +85,10 @@ def _word(key: str) -> str:
     return re.sub(r"[\s-]+", "_", key.strip().lower())
 
 
+def _is_true(cell: Any) -> bool:
+    return str(cell).lower() in ("true", "1")
+
+
 class _Reader:
     def __init__(
         self, rows: list[tuple[int, dict[str, Any]]], defaults: Mapping[str, str | None], order: str | None
@@ -124,7 +125,7 @@ class _Reader:
         commit = str(row.get("@commit") or "").strip() or None
         self._seen[same := (name, task, created, commit, row.get("@metric"))] += 1  # two runs of one day stay two
         batch_id = str(row.get("@batch") or "")
-        if not re.fullmatch(r"[0-9a-f]{10}|i[0-9a-f]{15}", batch_id):
+        if not re.fullmatch(r"[0-9a-f]{10}|[im][0-9a-f]{15}", batch_id):  # one that ran, was imported or was missed
             batch_id = "i" + key_of(name, created, commit, self._seen[same])[:15]
         if (batch_id, task) not in self._details:
             self._add_run(row, batch_id, name, task, created + (self._seen[same] - 1) / 1000, commit)
@@ -143,7 +144,7 @@ class _Reader:
         word = str(row.get("@state") or "").strip().lower()
         if word not in _STATES:
             raise ValueError(f"{word!r} is not a state. Write passed or failed")
-        state, smoke = _STATES[word], str(row.get("@smoke")).lower() in ("true", "1")
+        state, smoke = _STATES[word], _is_true(row.get("@smoke"))
         official = str(row.get("@official")).lower() not in ("false", "0") and self._on_baseline_branch(row)
         batch = BatchRow(
             batch_id, name, "import", "finished", True, created, created, 0, official, smoke, commit=commit
@@ -154,6 +155,8 @@ class _Reader:
         )
         run.commit, run.hardware = commit, str(row.get("@hardware") or "") or None
         run.variables = row["@variables"] if isinstance(row.get("@variables"), dict) else None
+        run.overridden = _is_true(row.get("@overridden"))
+        run.in_baseline &= not run.overridden or run.variables is not None  # else it would be like any run
         if state == "failed":
             run.cause, run.reason = str(row.get("@cause") or "code")[:20], str(row.get("@reason") or "it failed")
             run.signature = explain.signature(run.reason)
@@ -193,36 +196,29 @@ class _Reader:
 
 def _save(history: History, records: list[Record], done: Imported) -> Imported:
     """A batch that an earlier file began keeps its other tasks and metrics."""
+    table, names = schema.batches, {record.batch.name for record in records}
     with history.reading() as connection:
-        names = {record.batch.name for record in records}
-        kinds = dict(
-            connection.execute(
-                sa.select(schema.batches.c.id, schema.batches.c.kind).where(schema.batches.c.name.in_(names))
-            )
-            .tuples()
-            .all()
-        )
+        kinds = {
+            row.id: row.kind
+            for row in connection.execute(sa.select(table.c.id, table.c.kind).where(table.c.name.in_(names)))
+        }
     done.known = sum(len(record.runs) for record in records if kinds.get(record.batch.id, "import") != "import")
     records = [record for record in records if kinds.get(record.batch.id, "import") == "import"]
     for record in records:
         done.batches, done.runs = done.batches + 1, done.runs + len(record.runs)
-        runs = (
-            {run.task: (run, detail) for run, detail in queries.runs_of_batch(history, record.batch.id)}
-            if record.batch.id in kinds
-            else {}
-        )
+        earlier = queries.runs_of_batch(history, record.batch.id) if record.batch.id in kinds else []
+        runs = {run.task: (run, detail) for run, detail in earlier}
         for run, detail in record.runs:
             if run.task in runs:
-                detail.metrics, detail.measures = (
-                    runs[run.task][1].metrics | detail.metrics,
-                    runs[run.task][1].measures | detail.measures,
-                )
+                _, before = runs[run.task]
+                detail.metrics, detail.measures = before.metrics | detail.metrics, before.measures | detail.measures
             runs[run.task] = run, detail
         record.runs = list(runs.values())
         for position, (run, detail) in enumerate(record.runs):
             run.position = detail.position = position
         record.batch.counts = dict(Counter(run.state for run, _ in record.runs))
-        record.batch.passed = "failed" not in record.batch.counts
+        record.batch.state = "missed" if record.batch.counts.keys() == {"missed"} else "finished"
+        record.batch.passed = not record.batch.counts.keys() & {"failed", "missed"}
     with history.writing("import") as connection:
         for record in records:
             keeping.save(connection, record)

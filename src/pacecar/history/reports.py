@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from pacecar.core.errors import ConfigError
 from pacecar.history import baselines, health, queries, trends, triage
 from pacecar.history.database import History
-from pacecar.history.model import Hunt, Triage
+from pacecar.history.model import WHOLE, Hunt, Triage
 from pacecar.history.queries import Measured
 from pacecar.history.schema import hunts
 from pacecar.verdicts import gates
@@ -21,6 +21,7 @@ _RUN_KEYS = (
     *("batch", "created", "commit", "state", "cause", "reason", "signature", "regressed", "retried"),
     *("official", "smoke", "in_baseline", "hardware", "variables", "pool"),
 )
+_ABOUT_A_SCORE = ("stderr", "interval.low", "interval.high", "rows", "samples")
 _MOST_MEASURES = 20
 _FOR_CHANGES = 100  # runs
 
@@ -55,20 +56,17 @@ def of_name(history: History, reference: str, task: str | None, metric: str | No
 
 
 def _usual(runs: list[Measured]) -> list[Measure]:
-    """Of times and the like, only the run's, unless a gate is on one."""
+    """Of times and the like, only the run's, unless a gate is on one. Nor what only qualifies an evaluation's score."""
     gated = {key for one in runs[-10:] for key in one.measures}
-    return [
-        one for one in trends.measures_of(runs) if one.key in {*gated, "time.run"} or one.metric not in gates.BUILT_IN
-    ]
+    minor = {*gates.BUILT_IN, *(_ABOUT_A_SCORE if runs[-1].run.position == WHOLE else ())}
+    return [one for one in trends.measures_of(runs) if one.key in {*gated, "time.run"} or one.metric not in minor]
 
 
 def _of_task(
     history: History, runs: list[Measured], measures: list[Measure], most: int, triages: dict[str, Triage]
 ) -> dict[str, Any]:
     last = runs[-1].run
-    state = health.of_runs([one.run for one in runs], time.time())
-    if state and state.first_failure and not state.last_pass:
-        state = health.of_task(history, last.name, last.task, time.time())
+    state = health.traced(history, last.task, [one.run for one in runs], time.time())
     hunted = sa.select(hunts).where(hunts.c.name == last.name, hunts.c.task == last.task).order_by(hunts.c.created)
     said = triages.get(triage.id_of(state.last if state else last))
     return {

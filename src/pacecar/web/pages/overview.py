@@ -11,7 +11,7 @@ from typing import Any
 from pacecar.history import grids, health, triage
 from pacecar.history.database import History
 from pacecar.history.health import Health
-from pacecar.history.model import BatchRow, Run
+from pacecar.history.model import BATCH_GATES, BatchRow, Run
 from pacecar.web.pages import batches
 from pacecar.web.query import Query
 from pacecar.web.site import Site
@@ -49,7 +49,7 @@ def _standing(history: History, latest: BatchRow, now: float) -> Standing:
         worst = next((mark for mark in grids.MARKS if mark in marks[one.id]), "skipped")
         reason = marks[one.id][worst].reason if marks[one.id] else None
         strip.append({"batch": one.id, "created": one.created, "mark": worst, "reason": reason})
-    states = {task: grids.health_of(history, task, own, now, len(stamps) == _WINDOW) for task, own in by_task.items()}
+    states = {task: health.traced(history, task, own, now, len(stamps) == _WINDOW) for task, own in by_task.items()}
     return Standing(latest.name, latest.kind, {task: one for task, one in states.items() if one}, recent, strip)
 
 
@@ -61,8 +61,12 @@ def strip_of(task: str | None, runs: list[Run], most: int = _STRIP) -> list[dict
     ]
 
 
+def _nothing() -> dict[str, Any]:
+    return {key: [] for key in ("suites", "missed", *STATUSES[:-1])}
+
+
 def _from_history(site: Site, history: History) -> dict[str, Any]:
-    found: dict[str, list[dict[str, Any]]] = {key: [] for key in ("suites", "missed", *STATUSES[:-1])}
+    found = _nothing()
     for suite in standings(site, history, time.time()):
         counts, last = Counter(one.status for one in suite.health.values()), suite.strip[-1]
         found["suites"].append({"name": suite.name, "kind": suite.kind, "health": counts, "strip": suite.strip})
@@ -70,7 +74,7 @@ def _from_history(site: Site, history: History) -> dict[str, Any]:
         triages = triage.of_name(history, suite.name) if counts["failing"] else {}
         for task, one in suite.health.items():
             if one.status != "passing":
-                run, own = one.last, None if suite.kind == "evaluation" else task
+                run, own = one.last, None if suite.kind == "evaluation" or task == BATCH_GATES else task
                 found[one.status].append(
                     {"name": suite.name, "task": task, "batch": run.batch, **one.json()}
                     | ({"index": run.position} if run.state == "failed" else {})
@@ -88,6 +92,5 @@ def overview(site: Site, query: Query) -> dict[str, Any]:
     for live in site.running():
         head = live.head()
         running.append({"batch": head, "tasks": live.active(4) if head.state == "running" else []})
-    nothing: dict[str, Any] = {key: [] for key in ("suites", "missed", *STATUSES[:-1])}
     latest = [head for head in batches.latest(site, 6 + len(running)) if head.ended][:6]
-    return (site.ask(partial(_from_history, site)) or nothing) | {"running": running, "latest": latest}
+    return (site.ask(partial(_from_history, site)) or _nothing()) | {"running": running, "latest": latest}
