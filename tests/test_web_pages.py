@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 import pytest
 from helpers import cli
-from test_web_rig import Place, invented, serving
+from test_web_rig import Place, invented, server_of_place, serving  # noqa: F401 (a fixture)
 
 from pacecar.history.model import key_of
 
@@ -57,12 +57,6 @@ def place(chromium, tmp_path_factory):
         place.seed(nights=24)
         place.cli("wait", "ended", status=1)
         yield place
-
-
-@pytest.fixture(scope="module")
-def server(place):
-    with serving(**place.options) as server:
-        yield server
 
 
 @pytest.fixture(scope="module")

@@ -56,6 +56,13 @@ def serving(*flags, command=(*PACECAR, "serve", "--port", "0", "--json"), **opti
         assert process.returncode == 0
 
 
+@pytest.fixture(name="server", scope="module")
+def server_of_place(place):
+    """A module that imports it has a `place` of its own."""
+    with serving(**place.options) as server:
+        yield server
+
+
 class Place:
     """A home and a working folder."""
 

@@ -1,22 +1,25 @@
 """The dashboard over HTTP: its safety rules, its JSON, and what it does without a folder or without history."""
 
 import contextlib
+import itertools
 import os
 import re
 import shutil
 import sqlite3
 import subprocess
 import sys
+import time
 from urllib.parse import quote
 
 import pytest
 from helpers import AWAIT, cli, go, suite, until
-from test_web_rig import Place, invented, serving
+from test_web_rig import Place, invented, server_of_place, serving  # noqa: F401 (a fixture)
 
 import pacecar
 from pacecar.core.placeholders import fill
 from pacecar.view.windows import Text
 from pacecar.web import actions, app, colours
+from pacecar.web.site import Site
 
 TRIAGE = {"batch": "files", "index": 0, "label": "known"}
 CHANGES = {"cancel": {"batch": "files"}, "accept": {"batch": "files"}, "triage": TRIAGE}
@@ -39,12 +42,6 @@ def place(tmp_path_factory):
         place.seed(nights=8)
         place.cli("wait", "files", status=1)
         yield place
-
-
-@pytest.fixture(scope="module")
-def server(place):
-    with serving(**place.options) as server:
-        yield server
 
 
 def admitted(server):
@@ -173,6 +170,7 @@ def test_bad_requests_say_what_is_wrong(server):
         ("batch", 400, "needs `id`"),
         ("batch?id=../..", 404, "no batch"),
         ("task?batch=files&index=7", 404, "no task 7"),
+        ("task?batch=files&task=flies", 404, "no task"),
         ("task?batch=files&attempt=2", 404, "no attempt 2"),
         ("job?name=nightly&task=x", 404, "no run"),
         ("compare?run=files", 400, "BATCH:INDEX"),
@@ -191,6 +189,15 @@ def test_every_page_has_its_json(server):
     assert (found["batch"]["batch"]["state"], found["cell"]["task"]["state"]) == ("missed", "passed")
     assert {"export-onnx", "mask-rcnn"} < {one["task"] for one in found["overview"]["failing"]}
     assert "no scheduler was running" in server.ask(f"cell?batch={missed}&task=shard").text
+
+
+def test_the_links_of_batch_gates_lead_somewhere(server, place):
+    batch = place.start("gated", "{batch_gates: [passed >= 2], jobs: {job: {run: 'true'}}}")
+    place.cli("wait", batch, status=1)
+    assert server.json(f"cell?batch={batch}&task=batch+gates")["task"]["state"] == "failed"
+    (failing,) = (one for one in server.json("overview")["failing"] if one["name"] == "gated")
+    assert [run["task"] for run in failing["strip"]] == [None]
+    assert not server.json("job?name=gated&task=batch+gates")["repeatable"]
 
 
 def test_prometheus(server):
@@ -269,6 +276,26 @@ def test_a_followed_log_that_overflows_is_numbered_as_its_reason_is(server, plac
     until(lambda: server.json(f"task?batch={batch}")["task"]["state"] == "failed", "its end")
     log = server.json(f"task?batch={batch}")["log"]
     assert dict(log["lines"])[log["reason_line"]] == [["", "ValueError: too long"]]
+
+
+def test_failures_that_keep_coming_are_not_grouped_for_every_request(monkeypatch):
+    suite(f"jobs: {{first: {{run: 'false'}}, second: {{run: '{AWAIT}; false'}}, last: {{run: sleep 100}}}}")
+    batch = pacecar.run(display=False, workers=3)
+    monkeypatch.setattr(time, "thread_time", itertools.count(0, 60).__next__)  # as if grouping took a minute
+    site = Site()
+
+    def counted():
+        with site.batch(batch.id) as source:
+            return sum(failure.count for failure in source.failures(20))
+
+    until(lambda: batch[0].state == "failed")
+    assert counted() == 1
+    go()
+    until(lambda: batch[1].state == "failed")
+    assert counted() == 1
+    batch.cancel()
+    batch.wait()
+    assert counted() == 2
 
 
 def test_a_list_is_shown_as_the_shell_line_that_does_the_same():

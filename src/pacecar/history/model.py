@@ -86,6 +86,8 @@ class Run:
 
 WHOLE = -1
 BATCH_GATES = "batch gates"  # a task's name that no job can have
+EVALUATION, LARGE_MAP = "evaluation", "all"
+WHOLE_TASKS = (BATCH_GATES, EVALUATION, LARGE_MAP)  # what a run at the position WHOLE is called
 
 
 @dataclass(slots=True)

@@ -17,7 +17,21 @@ from typing import Any
 from pacecar.core import ranges
 from pacecar.core.plan import MOST_RECORDED
 from pacecar.core.state import FAILED
-from pacecar.history.model import BATCH_GATES, WHOLE, BatchRow, Detail, Identity, Log, Record, Run, Waits, key_of
+from pacecar.history import baselines
+from pacecar.history.model import (
+    BATCH_GATES,
+    EVALUATION,
+    LARGE_MAP,
+    WHOLE,
+    BatchRow,
+    Detail,
+    Identity,
+    Log,
+    Record,
+    Run,
+    Waits,
+    key_of,
+)
 from pacecar.metrics import statistics
 from pacecar.metrics.series import Series
 from pacecar.verdicts import explain, gates, outcome
@@ -41,6 +55,15 @@ def identity(task: TaskView) -> Identity:
     }
     chosen = plan.recipe["chosen"].get("vars", {}) if plan.recipe else {}
     return Identity(view.name, task.name, variables, hardware, plan.smoke, bool(variables.keys() & chosen.keys()))
+
+
+def regressed(task: TaskView) -> bool:
+    return task.cause == "gate" and bool(baselines.regressed(task.gates))
+
+
+def retried(task: TaskView) -> bool:
+    """Whether it passed only on a retry. A run that confirms is none."""
+    return task.state == "passed" and any(one.state == "failed" and not one.suspect for one in task.attempts)
 
 
 def summarise(view: BatchView) -> Record:
@@ -121,9 +144,9 @@ def _run(task: TaskView, batch: BatchRow) -> Run:
         task.cause,
         task.reason,
         task.signature,
-        regressed=task.cause == "gate" and any("trend" in gate and gate["status"] == "fail" for gate in task.gates),
+        regressed=regressed(task),
         noise=bool(last and last.noise),
-        retried=task.state == "passed" and any(one.state == "failed" and not one.suspect for one in task.attempts),
+        retried=retried(task),
         seconds=task.spans[-1][1].run if last else None,
         pool=task.batch.state.workers[last.worker].pool if last else task.job.pool,
         hardware=who.hardware,
@@ -186,7 +209,7 @@ def _whole(view: BatchView, batch: BatchRow) -> tuple[Run, Detail]:
     common = batch.failures[0] if batch.failures and not (broken and plan.evaluating) else None
     reason = f"{common['count']:,} failed: {common['signature']}" if common else "; ".join(broken)
     state = "cancelled" if batch.state == "cancelled" else "passed" if batch.passed else "failed"
-    run = _as_one_run(batch, "evaluation" if plan.evaluating else "all", state)
+    run = _as_one_run(batch, EVALUATION if plan.evaluating else LARGE_MAP, state)
     run.in_baseline, run.seconds = batch.official and batch.passed, view.state.elapsed(batch.ended)
     run.pool, run.variables = plan.jobs[-1].pool, detail.params
     if state == "failed":

@@ -9,10 +9,10 @@ from typing import Any
 from pacecar.core.errors import suggest
 from pacecar.core.plan import MOST_RECORDED
 from pacecar.core.state import NAMES
-from pacecar.history import grids, triage
+from pacecar.history import grids, summarising, triage
 from pacecar.history.database import History
 from pacecar.history.grids import Row, Stamp
-from pacecar.history.model import WHOLE, Run, Triage
+from pacecar.history.model import WHOLE, WHOLE_TASKS, Run, Triage
 from pacecar.view.tasks import TaskView
 from pacecar.web.pages import task as task_page
 from pacecar.web.query import Missing, Query
@@ -82,7 +82,7 @@ def _add_running(site: Site, name: str, stamps: list[Stamp], by_task: dict[str, 
             task = TaskView(view, index)
             run = Run(view.id, index, name, task.name, "", created, NAMES[code], official, smoke=plan.smoke)
             run.cause, run.reason, run.signature = task.cause, task.reason, task.signature
-            run.regressed = any(gate.get("trend") and gate["status"] == "fail" for gate in task.gates)
+            run.regressed, run.retried = summarising.regressed(task), summarising.retried(task)
             by_task.setdefault(task.name, []).append(run)
         added = True
     stamps.sort(key=lambda one: one.created)
@@ -111,7 +111,7 @@ def _row(row: Row, newest: list[str], triages: dict[str, Triage]) -> dict[str, A
 
 def cell(site: Site, query: Query) -> dict[str, Any]:
     reference, name = query.need("batch"), query.need("task")
-    if name in ("evaluation", "all"):  # what history calls a batch as a whole, unless a job is called so
+    if name in WHOLE_TASKS:  # unless a job is called so
         with contextlib.suppress(Missing), site.batch(reference, whole=True) as source:
             if source.find(name) == WHOLE:
                 return task_page.outcome(site, source, WHOLE)

@@ -49,7 +49,7 @@ def job(site: Site, query: Query) -> dict[str, Any]:
         "health": state and state.json(),
         "last": _run(last, triages),
         "key": last.key,
-        "repeatable": bool(batch and batch.recipe),
+        "repeatable": bool(batch and batch.recipe) and last.position != WHOLE,
         "strip": strip_of(None if last.position == WHOLE else task, runs, 45),
         "metrics": [_course(measured, one, accepted) for one in metrics[:_MOST_CHARTS]],
         "hidden": max(0, len(metrics) - _MOST_CHARTS),
