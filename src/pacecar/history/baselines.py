@@ -31,10 +31,6 @@ def like(who: Identity) -> list[Any]:
     return [runs.c.smoke == who.smoke, hardware, same if who.overridden else sa.or_(unknown, same)]
 
 
-def identity_of(run: Run) -> Identity:
-    return Identity(run.name, run.task, run.variables, run.hardware, run.smoke, run.overridden)
-
-
 def past(history: History, who: Identity, gate: HistoryGate, batch: str, now: float) -> Past:
     """`batch` is the one being judged, which a retry may already have put in history."""
     measure, task = gates.parse_measure(gate.measure), gate.baseline or who.task
