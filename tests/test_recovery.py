@@ -173,6 +173,91 @@ def test_a_stopped_supervisor_is_replaced():
     assert [runs(index) for index in range(8)] == [2, *[1] * 7]
 
 
+def test_a_batch_whose_supervisor_stays_stopped_is_orphaned():
+    batch = half_done()
+    (stopped,) = processes_of("supervisor")
+    stopped.suspend()
+    assert status()["state"] == "running"
+    os.utime(folder_of(batch) / "ledgers/1.pulse", (0, time.time() - 60))
+    assert (status()["state"], status()["reason"]) == ("orphaned", "its supervisor has been stopped by a signal")
+    go()
+    cli("resume", batch.id)
+    assert (alive(stopped.pid), [runs(index) for index in range(8)]) == (False, [1] * 8)
+
+
+def test_a_task_that_someone_has_stopped_is_left_so_and_says_so():
+    task = pacecar.map(lambda _: (print(os.getpid()), await_file()), [0])[0]
+    process = psutil.Process(int(until(task.logs)))
+    process.suspend()
+    until(lambda: "stopped by a signal" in task.logs())
+    go()
+    assert (process.status(), task.state) == (psutil.STATUS_STOPPED, "running")
+    process.resume()
+    task.result()
+
+
+def test_a_stopped_examiner_or_idle_runner_holds_nothing_up():
+    def work(index):
+        (pacecar.output_dir() / "metrics.json").write_text('{"x": 1}')
+        await_file(f"go{index}")
+
+    batch = pacecar.map(work, range(2), workers=1, gates=["x == 1"])
+    until(lambda: batch[0].state == "running")
+    cli("hold", batch.id, 1)
+    go("go0")
+    batch[0].result()
+    for process in processes_of("examiner") + processes_of("runner"):
+        process.suspend()
+    go("go1")
+    batch.release()
+    assert batch.wait(60)["passed"]
+
+
+def forget_since(batch, event):
+    """As a power cut may: the ledger ends before this event."""
+    until(lambda: not processes_of("supervisor"))
+    ledger_path = folder_of(batch) / "ledgers/1.journal"
+    frames = journal.Reader(ledger_path).read()
+    os.truncate(ledger_path, next(frame.offset for frame in frames if b'"e":"%s"' % event in frame.payload))
+
+
+def test_files_of_an_attempt_that_the_ledger_has_lost_are_not_judged():
+    suite("""
+        jobs:
+          job:
+            run: if mkdir once; then echo '{"x":1}' > "$PACECAR_OUTPUT_DIR/metrics.json"; fi
+            gates: [x == 1]
+    """)
+    batch = pacecar.run()
+    assert batch.wait()["passed"]
+    forget_since(batch, b"assign")
+    cli("resume", batch.id, status=1)
+    assert "x is missing" in pacecar.load(batch.id)[0].reason
+
+
+def test_an_attempt_that_a_restart_left_unjudged_runs_again():
+    suite("""jobs: {job: {run: 'echo ''{"x":1}'' > "$PACECAR_OUTPUT_DIR/metrics.json"', gates: [x == 1]}}""")
+    (batch := pacecar.run()).wait()
+    forget_since(batch, b"settle")
+    path, boot = folder_of(batch) / "ledgers/1.journal", Identity.of(os.getpid()).machine.split("|")[1].encode()
+    frames = list(journal.Reader(path).read())
+    path.write_bytes(b"".join(journal.encode(one.kind, one.payload.replace(boot, b"0" * len(boot))) for one in frames))
+    cli("resume", batch.id)
+    reasons = [attempt.reason for attempt in pacecar.load(batch.id)[0].attempts]
+    assert reasons == ["the machine restarted before it was judged", None]
+
+
+def test_damage_to_the_start_of_a_later_ledger_is_reported():
+    (batch := pacecar.map(abs, [1])).wait()
+    cli("retry", batch.id, 0)
+    batch.wait()
+    until(lambda: not processes_of("supervisor"))
+    seal = list(journal.Reader(path := folder_of(batch) / "ledgers/2.journal").read())[1]
+    with path.open("r+b") as file:
+        os.pwrite(file.fileno(), b"?", seal.end - 1)
+    assert "2.journal is damaged" in status()["warnings"][0]
+
+
 def test_what_a_deposed_supervisor_writes_later_does_not_count():
     batch = half_done()
     kill("supervisor")

@@ -96,6 +96,11 @@ class Ledger:
     def superseded(self) -> bool:
         return self.folder.ledger(len(self.owners) + 1).exists()
 
+    @property
+    def decider(self) -> Owner:
+        """The last owner whose events count. A later one has yet to say what it found."""
+        return self.owners[len(self._sealed)]
+
     @_checked
     def find_owners(self) -> None:
         while self.superseded():

@@ -131,7 +131,7 @@ class Intake:
     def void_unproven(self) -> None:
         if lost := unproven(self._state, self._endings):
             tasks = ranges.where(self._state.codes, [PASSED], feeding.with_scorers(self._books.plan, ranges.pack(lost)))
-            self._books.record("void", tasks=ranges.pack(ranges.each(tasks)), reason="its record was damaged")
+            self._books.record("void", tasks=ranges.pack(ranges.each(tasks)), reason=judging.DAMAGED)
             self._books.record("warn", message=f"the results of {len(lost)} tasks were damaged, so they were run again")
 
     def _expected(self, worker: Worker, task: int, attempt: int) -> bool:
@@ -187,6 +187,8 @@ class Intake:
         attempt = {key: value for key, value in verdict.items() if value is not None}
         attempt |= {"worker": worker.id, "begin": ran.begin, "ending": ran.ending}
         asked, final = attempt.pop("retry_after", 0.0), attempt.pop("final", False)
+        if attempt.get("reason") == judging.DAMAGED:
+            self._books.record("warn", message=f"what task {task} reported was damaged, so it could not pass")
         delay: float | None = None
         if attempt["state"] == "failed" and task in state.cancelling:
             attempt |= {"state": "cancelled", "cause": None, "reason": "cancelled"}

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 Verdict = dict[str, Any]  # the fields of the settled attempt
 HOLDING = ("pass", "learning")
+DAMAGED = "its record was damaged"
 
 
 def guarded(judge: Callable[[], Verdict]) -> Verdict:
@@ -68,6 +69,8 @@ class Case:
         )
 
     def by_gates(self, judged: list[dict[str, Any]]) -> Verdict:
+        if judged and self._reported.trail.damaged:
+            return {"state": "failed", "cause": "infrastructure", "reason": DAMAGED}
         verdict = self._with_warnings({"state": "passed", "gates": plain(judged) or None})
         holding = ("pass",) if self._books.plan.require_history else HOLDING
         if not (broken := [gate for gate in judged if gate["status"] not in holding]):
@@ -82,9 +85,14 @@ class Case:
         return verdict | {"state": "failed", "cause": "gate", "reason": one_line(reason, 1000)}
 
     @cached_property
-    def evidence(self) -> gates.Evidence:
+    def _reported(self) -> ReportReader:
         reader = ReportReader(self._books.folder, self.task, self.ending.attempt)
-        report, files = reader.read(self.attempt, self.ending), self._reading
+        reader.read(self.attempt, self.ending)
+        return reader
+
+    @cached_property
+    def evidence(self) -> gates.Evidence:
+        reader, report, files = self._reported, self._reported.report, self._reading
         lost = "some of its metrics were not kept" if self.detail.get("incomplete") or reader.trail.damaged else None
         own = self._built_in(report) | report.series
 

@@ -87,10 +87,12 @@ class BatchView:
             self.orphaned = ledger.state.ended is None and (self._left or ledger.owners[-1].frozen(self.folder))
             if self.orphaned and not self.folder.header.exists():
                 raise PacecarError(f"Batch {self.id} has been removed.")
-            previewing = self.orphaned or ledger.state.revision == 0
-            self.books.state = self._previewed() if previewing else ledger.state
+            # What an orphaned batch has shown must not vanish while its next supervisor starts.
+            between = (decider := ledger.decider) is not ledger.owners[-1] and ledger.state.ended is None
+            unattended = self.orphaned or (between and (not decider.alive(self.folder) or decider.frozen(self.folder)))
+            self.books.state = self._previewed(unattended) if unattended or ledger.state.revision == 0 else ledger.state
 
-    def _previewed(self) -> State:
+    def _previewed(self, unattended: bool) -> State:
         """What a supervisor would find on taking over, worked out on a copy and written nowhere."""
         if self._preview is None or self._preview[0] != sum(self._ledger.lengths(len(self._ledger.owners))):
             copy = Ledger(self.folder)
@@ -101,7 +103,7 @@ class BatchView:
             if copy.state.revision == 0:
                 readiness.revise(books, 1)
         _, books, intake = self._preview
-        for worker in list(books.state.live_workers.values()) if self.orphaned else ():
+        for worker in list(books.state.live_workers.values()) if unattended else ():
             process = (worker.handle or {}).get("process")
             dead = Identity(*process).alive() is False if process else worker.submitted is None
             intake.read(worker)

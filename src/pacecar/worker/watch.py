@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import re
 import threading
 from pathlib import Path
@@ -27,7 +28,7 @@ class Watch:
         self._gpu_at = attempt.granted + 0.5
         self._gpu_thread: threading.Thread | None = None
         self._utilization: list[float] = []
-        self._paused = False
+        self._remark_at = attempt.opened + 1.0
 
     def broken_limit(self, now: float, child: Child | None) -> tuple[str, str] | None:
         """The cause and reason to stop it for, if any."""
@@ -40,9 +41,11 @@ class Watch:
             return "timeout", f"timed out after {show_duration(job.timeout)}"
         elif job.stall and now - attempt.capture.active > job.stall:
             return "timeout", f"stalled: no output, progress or metric for {show_duration(job.stall)}"
-        if child and child.stopped and attempt.began is not None and not self._paused:
+        if not (child and child.stopped):
+            self._remark_at = now + 1.0
+        elif now >= self._remark_at:
+            self._remark_at = math.inf
             attempt.capture.remark("its process has been stopped by a signal, and waits for SIGCONT")
-        self._paused = bool(child and child.stopped)
         self._sample_gpus(now)
         return self._sample_memory(now, child) if child and now >= self._sample_at else None
 
