@@ -35,7 +35,7 @@ def test_one_command_shows_its_output_and_takes_its_arguments_as_they_are():
     assert done.stdout.startswith("a b|--json|${HOME}|$${x}|1|\n")
     assert status("once")["passed"] is True
     assert cli("run", "--", "echo a | tr a b").stdout.startswith("b\n")
-    assert "after `--`" in cli("run", "python", "train.py", status=2).stderr
+    assert "run -- python train.py" in cli("run", "python", "train.py", status=2).stderr
 
 
 def test_json_has_the_promised_keys_and_stdout_has_nothing_else():

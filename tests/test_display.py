@@ -131,6 +131,8 @@ def test_a_notebook_kernel(tmp_path, monkeypatch):
             "import pacecar, time\nSCALE = 3\ndef train(x):\n    time.sleep(1)\n    return x * SCALE",
             "batch = pacecar.map(train, ['<b>'])\nbatch.results()",
             "batch",
+            "def broken(x):\n    assert x > 1\nfailed = pacecar.map(broken, [0, 1])\nfailed.wait()",
+            "failed",
         ):
             assert client.execute_interactive(cell, output_hook=shown.append, timeout=60)["content"]["status"] == "ok"
     finally:
@@ -140,8 +142,11 @@ def test_a_notebook_kernel(tmp_path, monkeypatch):
         kind: [m["content"]["data"] for m in shown if m["msg_type"] == kind]
         for kind in ("execute_result", "update_display_data")
     }
-    results, table = data["execute_result"]
+    results, table, status, failed = data["execute_result"]
+    assert (status["text/plain"].count("\n"), "'passed': False" in status["text/plain"]) == (0, True)
+    assert ("2 tasks: AssertionError" in failed["text/html"], "resume=True" in failed["text/html"]) == (True, True)
+    assert "    assert x > 1\n" in pacecar.load("broken")[0].logs()
     assert results["text/plain"] == "['<b><b><b>']"
     assert ("<table>" in table["text/html"], "&lt;b&gt;" in table["text/html"]) == (True, True)
-    assert data["update_display_data"][-1]["text/plain"] == "train: 1 passed"
+    assert "train: 1 passed" in [update["text/plain"] for update in data["update_display_data"]]
     assert pacecar.load("train").status()["passed"]

@@ -164,7 +164,7 @@ def test_passes_that_miss_a_new_gate_run_again(capsys):
     batch = pacecar.map(lambda x: pacecar.log(accuracy=x), [0.5, 0.95], name="job", gates="accuracy > 0.9", resume=True)
     assert not batch.wait()["passed"]
     assert [(task.state, len(task.attempts)) for task in batch] == [("failed", 2), ("passed", 1)]
-    assert "1 that had passed do not meet today's gates" in capsys.readouterr().err
+    assert "today's gates undo 1 pass" in capsys.readouterr().err
 
 
 def test_reused_results_are_of_todays_classes():

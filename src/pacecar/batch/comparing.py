@@ -33,19 +33,20 @@ class Comparison:
     regressed: list[Pair] = field(default_factory=list)
     unpaired: list[Pair] = field(default_factory=list)
 
-    def brief(self) -> str:
-        return f"{self.difference:+.4g} (95%: {self.interval[0]:+.3g} to {self.interval[1]:+.3g})"
-
     def json(self) -> dict[str, Any]:
         rows = {key: [pair._asdict() for pair in vars(self)[key]] for key in ("improved", "regressed", "unpaired")}
         return vars(self) | rows
 
     def __str__(self) -> str:
         counts = f"{len(self.improved):,} improved, {len(self.regressed):,} regressed, {len(self.unpaired):,} unpaired"
-        return f"{self.brief()} over {plural(self.n, 'row')}: {counts}"
+        return f"{brief(self)} over {plural(self.n, 'row')}: {counts}"
 
     def __repr__(self) -> str:
         return f"<Comparison {self}>"
+
+
+def brief(found: Comparison) -> str:
+    return f"{found.difference:+.4g} (95%: {found.interval[0]:+.3g} to {found.interval[1]:+.3g})"
 
 
 def compare(a: Evaluation, b: Evaluation) -> Comparison:

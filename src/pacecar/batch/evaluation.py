@@ -112,14 +112,14 @@ class Evaluations(dict[str, Evaluation]):
         return [{"name": name, "passed": one.passed, **one.metrics} for name, one in self.items()]
 
     def _cells(self) -> list[tuple[str, str, str]]:
-        from pacecar.batch.comparing import compare
+        from pacecar.batch.comparing import brief, compare
 
         (first_name, first), *_ = self.items()
         return [
             (
                 name,
                 scores.line(one.metrics),
-                "" if one is first else f"against {first_name}: {compare(first, one).brief()}",
+                "" if one is first else f"against {first_name}: {brief(compare(first, one))}",
             )
             for name, one in self.items()
         ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from pathlib import Path
 
-from pacecar.batch.samples import Group
+from pacecar.batch.samples import Group, as_data
 from pacecar.core import journal, strict_json
 from pacecar.core.errors import ConfigError, cannot_write
 from pacecar.core.rounds import Round
@@ -52,5 +52,5 @@ class GroupFiles:
 
     def _line(self, group: Group) -> dict[str, object]:
         keys = ("sample", "score", "error", "metrics", "times")
-        samples = [{key: one[key] for key in keys} | {"output": one.as_data("output")} for one in group]
-        return {"step": self._round.step, "index": group.index, "row": group[0].as_data("row"), "samples": samples}
+        samples = [{key: one[key] for key in keys} | {"output": as_data(one, "output")} for one in group]
+        return {"step": self._round.step, "index": group.index, "row": as_data(group[0], "row"), "samples": samples}

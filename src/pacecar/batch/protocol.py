@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pacecar.batch.evaluation import Evaluation
-from pacecar.batch.samples import Group, Sample
+from pacecar.batch.samples import Group, Sample, as_data
 from pacecar.batch.task import Record
 from pacecar.core import journal, strict_json
 from pacecar.core.errors import ConfigError
@@ -48,7 +48,7 @@ def _messages(row: Any, output: Any) -> list[Any]:
 
 
 def _as_row(key: str, sample: Sample) -> dict[str, Any]:
-    row, output = sample.as_data("row"), sample.as_data("output")
+    row, output = as_data(sample, "row"), as_data(sample, "output")
     fields, metrics, valid = row if isinstance(row, Mapping) else {}, sample.metrics, sample.error is None
     truth = next((fields[name] for name in ("ground_truth", "answer", "expected", "target") if name in fields), None)
     rolled = not sample.attempts or sample.attempts[-1]["state"] == "passed"

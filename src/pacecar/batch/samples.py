@@ -35,17 +35,18 @@ class Sample:
     def __getitem__(self, key: str) -> Any:
         return vars(self)[key]
 
-    def as_data(self, key: str) -> Any:
-        """Its row or its output as JSON data, whole."""
-        try:
-            return strict_json.whole(self[key])
-        except (TypeError, RecursionError) as error:
-            fix = "Use plain data, arrays, dataclasses or pydantic models"
-            raise ConfigError(f"The {key} of row {self.index}: {error}. {fix}.") from None
-
     def __repr__(self) -> str:
         outcome = f"error={self.error!r}" if self.score is None else f"score={self.score:g}"
         return f"<Sample {self.sample} of row {self.index}: {outcome}>"
+
+
+def as_data(sample: Sample, key: str) -> Any:
+    """Its row or its output as JSON data, whole."""
+    try:
+        return strict_json.whole(sample[key])
+    except (TypeError, RecursionError) as error:
+        fix = "Use plain data, arrays, dataclasses or pydantic models"
+        raise ConfigError(f"The {key} of row {sample.index}: {error}. {fix}.") from None
 
 
 class Group(list[Sample]):

@@ -27,6 +27,7 @@ class Chat:
         self,
         model: str,
         base_url: str | None = None,
+        *,
         api_key: str | None = None,
         api_key_env: str | None = "OPENAI_API_KEY",
         system: str | None = None,

@@ -1,0 +1,113 @@
+"""Writes the sample home of a new format version. From tests/: python -m released.make
+
+Paths and the host's name are stored, so run it from an installed copy, where those are plain.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tarfile
+import tempfile
+import time
+from pathlib import Path
+
+import pacecar
+from pacecar.core.plan import FORMAT
+from pacecar.store import home, ledger
+
+SAMPLE = Path(__file__).resolve().with_name(f"format-{FORMAT}")
+INPUTS = [{"lr": 0.1, "tags": {"a", "b"}}, {"lr": 0.2}, {"lr": 0.0}, {"lr": float("nan")}]
+ROWS = [{"id": f"q{number}", "a": number} for number in range(4)]
+SUITE = """
+name: nightly
+jobs:
+  prepare: {run: 'echo data > "$PACECAR_OUTPUT_DIR/data.txt"'}
+  train:
+    needs: [prepare]
+    matrix: {size: [1, 2]}
+    run: |
+      cat "$PACECAR_NEEDS_DIR/prepare/data.txt"
+      printf 'step,loss\\n0,2\\n1,nan\\n2,0.5\\n' > loss$size.csv
+      echo "{\\"speed\\": $((size == 2 ? SPEED : 100))}" > "$PACECAR_OUTPUT_DIR/speed.json"
+    metrics: ["loss${size}.csv"]
+    gates: [loss < 1, {metric: speed, better: higher}]
+"""
+
+
+def train(config):
+    pacecar.progress(1, 2, "half")
+    with pacecar.phase("fit"):
+        pacecar.log({"loss": config["lr"] * 2}, step=3)
+    for line in range(30 if config["lr"] == 0.1 else 1):
+        print(line, "é" * 100)
+        time.sleep(0.02)  # so that some of it is dropped
+    if config["lr"] == 0.2 and os.environ["PACECAR_ATTEMPT"] == "1":
+        raise RuntimeError("only at first")
+    return bytes(300_000) if config["lr"] == 0.1 else 1 / config["lr"]
+
+
+def rollout(row):
+    return {"text": str(row["a"] + 1), "usage": {"total_tokens": 7}}
+
+
+def score(row, output):
+    return row["a"] != 3
+
+
+def command(*words, **env):
+    subprocess.run([sys.executable, "-m", "pacecar", *words], env=os.environ | env, capture_output=True)
+
+
+def fill():
+    (home.make("batches").parent / "config.yaml").write_text("limits: {log_head: 1K, log_tail: 1K}")
+    pacecar.map(train, INPUTS, name="sweep", retries=1, backoff=0, labels={"owner": "ml"}).wait()
+    command("triage", "sweep", "--label", "bad config", "--note", "a rate of zero")
+    Path("pacecar.yaml").write_text(SUITE)
+    for speed in (100, 101, 99, 100, 101, 80, 60):
+        command("run", SPEED=str(speed))
+        if speed == 80:
+            command("accept", "nightly", "--note", "a larger model")
+    for batch in [batch for batch in pacecar.batches() if batch.name == "nightly"][2:]:
+        command("rm", batch.id)
+    pacecar.evaluate(ROWS[:3], rollout, score, samples=2, name="quiz")
+    pacecar.evaluate(ROWS, rollout, score, samples=2, name="quiz", resume=True)
+    pacecar.evaluate(ROWS[1:], rollout, lambda row, output: row["a"] != 1, name="other-quiz")
+    for step in range(3):
+        pacecar.evaluate(ROWS[step:], rollout, score, name="loop", step=step, pool="local")
+    command("run", "--name", "removed", "--", "echo", "gone")
+    command("rm", "removed")
+    cut_off()
+
+
+def cut_off():
+    """One task has passed and one is held when its supervisor dies."""
+    Path("pacecar.yaml").write_text("{defaults: {cwd: /}, jobs: {a: {run: sleep 2}, b: {run: echo b, needs: a}}}")
+    (batch := pacecar.run(name="cut-off")).hold()
+    time.sleep(8)  # for its worker to leave
+    (owners := ledger.Ledger(home.find(batch.id).folder)).find_owners()
+    owners.owners[-1].process.kill()
+    time.sleep(1)
+
+
+def main():
+    from released import reading
+
+    SAMPLE.mkdir()  # one that has been released is never made again
+    with tempfile.TemporaryDirectory(prefix="sample") as top:
+        os.chdir(top)
+        os.environ.update(PACECAR_HOME=f"{top}/home", PACECAR_HARDWARE="sample")
+        fill()
+        values = {command: reading.ask(command) for command in reading.VALUES}
+        with tarfile.open(SAMPLE / "home.tar.gz", "w:gz") as archive:
+            for name in ("batches", "history.db"):
+                archive.add(f"home/{name}")
+        reading.prepare()
+        keys = {command: sorted(reading.keys(reading.ask(command))) for command in reading.KEYS}
+    for name, answers in (("values", values), ("keys", keys)):
+        lines = (f"{json.dumps(command)}: {json.dumps(answer)}" for command, answer in answers.items())
+        (SAMPLE / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,97 @@
+"""The public names, one a line. From tests/, `python -m released.surface` adds new ones to surface.txt."""
+
+import dataclasses
+import dis
+import inspect
+from pathlib import Path
+
+import click
+
+import pacecar
+from pacecar import llm
+from pacecar.batch.evaluation import Evaluations
+from pacecar.cli.main import cli
+from pacecar.engines import registry
+from pacecar.evals import options as evals
+from pacecar.submit import calls, config, gate_keys
+from pacecar.suite import compile, keys
+from pacecar.worker.context import TASK_VARIABLES
+
+PINS = Path(__file__).with_name("surface.txt")
+_MADE_FOR_USERS = ("Batch", "Task", "Evaluation", "Evaluations", "Comparison", "Sample", "Group")
+
+
+def _parameters(title, function):
+    """With its place and its default, since a program may rely on either."""
+    given = [one for one in inspect.signature(function).parameters.values() if one.name != "self"]
+    for place, one in enumerate(given):
+        spelled = {one.VAR_KEYWORD: "**", one.VAR_POSITIONAL: "*", one.KEYWORD_ONLY: one.name}
+        name = spelled.get(one.kind, f"{place}: {'_' if one.kind == one.POSITIONAL_ONLY else one.name}")
+        yield f"{title}({name}{'' if one.default is one.empty else f'={one.default!r}'})"
+
+
+def _class(title, kind):
+    if issubclass(kind, Exception):
+        yield f"{title} is a {kind.__base__.__name__}"
+    elif kind.__name__ not in _MADE_FOR_USERS:
+        yield from _parameters(title, kind)
+    fields = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
+    steps = dis.get_instructions(kind.__init__) if inspect.isfunction(kind.__init__) else ()
+    fields += [step.argval for step in steps if step.opname == "STORE_ATTR" and kind.__name__ not in ("Chat", "Judge")]
+    for name in dict.fromkeys([*fields, *vars(kind)]):
+        if name[0] != "_" or name in ("__len__", "__iter__", "__getitem__", "__call__"):
+            yield f"{title}.{name}"
+            if name[0] != "_" and inspect.isfunction(member := vars(kind).get(name)):
+                yield from _parameters(f"{title}.{name}", member)
+
+
+def _python():
+    public = {
+        f"{module.__name__}.{name}": getattr(module, name) for module in (pacecar, llm) for name in module.__all__
+    }
+    for title, value in (public | {"Evaluations": Evaluations}).items():
+        yield title
+        yield from _class(title, value) if inspect.isclass(value) else _parameters(title, value)
+
+
+def _settings():
+    tables = {
+        "map option": calls.OPTIONS,
+        "run option": compile.OPTIONS,
+        "evaluate option": evals.OPTIONS,
+        "rescore option": evals.RESCORE,
+        "suite key": keys.SUITE,
+        "job key": keys.JOB,
+        "gate key": gate_keys.THRESHOLD | gate_keys.HISTORY,
+        "rule key": gate_keys.RULE,
+        "config key": config.FILE,
+        "limits key": config.LIMITS,
+        "smtp key": config.SMTP,
+        "service key": config.SERVICE,
+        "variable": TASK_VARIABLES,
+    } | {f"{engine} key": config.table_of(engine) for engine in registry.NAMES}
+    return (f"{title} {name}" for title, table in tables.items() for name in table if name != "PACECAR_FOLDER")
+
+
+def _commands():
+    for name, command in cli.commands.items():
+        yield f"pacecar {name}"
+        arguments = [one for one in command.params if isinstance(one, click.Argument)]
+        for place, one in enumerate(arguments):
+            yield f"pacecar {name} {place}: {one.name.upper()}{'...' * (one.nargs < 0)}{'?' * (not one.required)}"
+        for one in (one for one in command.params if one not in arguments):
+            yield from (
+                f"pacecar {name} {flag}{' VALUE' * (not one.is_flag)}" for flag in one.opts + one.secondary_opts
+            )
+
+
+def lines():
+    return {*_python(), *_settings(), *_commands()}
+
+
+def pinned():
+    return set(PINS.read_text().splitlines()) if PINS.exists() else set()
+
+
+if __name__ == "__main__":
+    PINS.write_text("".join(f"{line}\n" for line in sorted(pinned() | lines())))
