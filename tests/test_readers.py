@@ -93,9 +93,14 @@ def test_a_list_with_commas_does_not_change_the_column_beside_it():
 
 
 def test_a_short_last_cell_without_a_line_end_counts_with_a_warning():
-    found = reading("m.csv", "loss\n0.875\n0.625\n0.375\n0.2")
-    assert values(found)["loss"][-1] == 0.2
+    found = reading("m.csv", "acc\n0.7333333333\n0.8666666667\n0.9333333333\n1.0")
+    assert (values(found)["acc"][-1], found.doubts) == (1, {})
     assert "may be cut off" in found.warnings[0]
+
+
+def test_a_last_cell_that_is_plainly_whole_counts_without_a_line_end():
+    assert math.isnan(clean("m.csv", "loss\n0.7333333333\n0.8666666667\n0.9333333333\nnan")["loss"][-1])
+    assert clean("m.csv", "loss,val\n3,-\n2,5\n1,-") == {"loss": [3, 2, 1], "val": [5]}
 
 
 def test_prints_between_records_are_skipped():
@@ -135,7 +140,7 @@ def test_what_cannot_be_trusted_is_in_doubt(name, content, why):
         ("m.csv", "loss,b\n1,2\n3"),
         ("m.csv", "loss,b\n1,2\n3,1e-"),
         ("m.csv", 'loss,b\n1,2\n3,"[4, '),
-        ("m.csv", "loss,b\n1,0.123456789012\n,0.223456789012\n,0.323456789012\n3,0.42"),
+        ("m.csv", "loss,b\n1,2\n3,-"),
         ("m.jsonl", '{"loss": 1}\n{"loss": 3'),
         ("m.json", '{"loss": 1, "b": 3'),
         ("m.json", '{"epoch": 3, "log_history": [{"loss": 1, "step": 5}, {"loss": 3, "st'),

@@ -18,7 +18,7 @@ from pacecar.metrics.readers.reading import MB, MOST_METRICS, Sheet
 _SAMPLE_LINES = 200
 _SUMMARY_ROW = re.compile(r"(?i)\s*(grand )?(totals?|sum|average|avg|mean)\b")
 _NAME_COLUMNS = ("metric", "metric_name", "name", "tag", "key")
-_FULL_PRECISION = 10  # characters; nobody types a column of numbers that long
+_HALF_A_NUMBER = re.compile(r"[-+]|[-+]?[\d.]+[eE][-+]?")
 
 
 def read_table(file: BinaryIO, sheet: Sheet) -> None:
@@ -72,6 +72,7 @@ class _Table:
         self._sheet, self._marks = sheet, layout.marks
         self._rows = 0
         self._shortest_end = LONGEST_LINE  # of the cells in the last column
+        self._dashed = False  # whether that column writes "-" for no value
         self._use_header(layout.names)
 
     def _use_header(self, names: tuple[str, ...]) -> None:
@@ -93,13 +94,11 @@ class _Table:
         if len(row) != len(self._names):
             return len(row) < len(self._names)
         end = row[-1].strip()
-        if re.fullmatch(r"[-+]?([\d.]+[eE][-+]?)?", end):
-            return bool(end)
-        if self._rows < 3 or len(end) >= self._shortest_end or not is_number(end):
-            return False
-        if self._shortest_end >= _FULL_PRECISION and len(end) < self._shortest_end - 2:
-            return True
-        self._sheet.warn(f"the file may be cut off: its last value, {end}, is short and has no line end")
+        if _HALF_A_NUMBER.fullmatch(end):
+            return not (end == "-" and self._dashed)
+        # A whole number counts, however short. To drop it would judge a sound file by the row before its last.
+        if self._rows >= 3 and len(end) < self._shortest_end and is_number(end) and not end[-1].isalpha():
+            self._sheet.warn(f"the file may be cut off: its last value, {end}, is short and has no line end")
         return False
 
     def take(self, row: list[str]) -> None:
@@ -126,6 +125,7 @@ class _Table:
             self._rows += 1
             if end := row[-1].strip():
                 self._shortest_end = min(self._shortest_end, len(end))
+                self._dashed |= end == "-"
 
     def _is_no_data(self, row: list[str], values: dict[str, float]) -> bool:
         if row[0].startswith(("# ", "```")) and not is_number(row[-1]):
