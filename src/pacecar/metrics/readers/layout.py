@@ -37,7 +37,9 @@ def layout_of(lines: list[str]) -> Layout | None:
         if separator != ";" and not any(separator in line for line in lines):  # one must stay, for a single column
             continue
         rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-        for merit, index in _headers(rows[: 2 * LAST_HEADER_LINE]):
+        even = _is_even(rows)
+        for (covered, *rest), index in _headers(rows[: 2 * LAST_HEADER_LINE]):
+            merit = (even and covered > 0, covered, *rest)
             if best is None or merit > best[0]:
                 best = merit, separator, index, rows
     if best is None:
@@ -46,6 +48,12 @@ def layout_of(lines: list[str]) -> Layout | None:
     names = header_names(rows[index])
     columns = dict(zip(names, zip_longest(*rows[index + 1 :], fillvalue=""), strict=False))
     return Layout(separator, index, names, _marks(columns, separator))
+
+
+def _is_even(rows: list[list[str]]) -> bool:
+    """Rows of one width show the separator, though a quoted cell may hold a wider table. The last row may be cut."""
+    widths = [len(row) for row in rows if row]
+    return len(set(widths[:-1])) == 1 and widths[0] >= max(2, widths[-1])
 
 
 def _marks(columns: dict[str, tuple[str, ...]], separator: str) -> dict[str, str]:
