@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Callable
+from math import inf
 from typing import Any, BinaryIO
 
 from pacecar.core.strict_json import plain
@@ -60,7 +61,7 @@ class _Events:
 
     def __init__(self, sheet: Sheet) -> None:
         self._sheet = sheet
-        self._plugins: dict[bytes, bytes] = {}  # a writer may name a tag's plugin only once
+        self._plugins: dict[bytes, bytes] = {}  # each tag's first, since a writer may name it only once
         self._known: dict[int, dict[_Slot, dict[bytes, Series]]] = {}  # by length, slot, and the bytes around it
         self._learned = 0
 
@@ -77,7 +78,8 @@ class _Events:
                             if start[1] != step_bytes:
                                 step_bytes = start[1]
                                 step = varint(step_bytes)[0] if step_bytes else 0
-                            series.add(unpack(summary, first)[0], step, wall_time(record, 1)[0] or None)
+                            (time,) = wall_time(record, 1)
+                            series.add(unpack(summary, first)[0], step, time if 0 < time < inf else None)
                             break
             if not series:
                 try:
@@ -92,8 +94,9 @@ class _Events:
         for entry in entries:
             if scalar := self._scalar(parsed(entry)):
                 tag, form, raw = scalar
+                (value,) = form.unpack(raw)  # first, since a bad one must not leave an empty series
                 series = self._sheet.series(tag.decode(errors="replace"))
-                series.add(form.unpack(raw)[0], step, time or None)
+                series.add(value, step, time if 0 < time < inf else None)
                 if len(entries) == 1 and form in (_FLOAT, _DOUBLE):
                     self._learn(summary, form, raw, series)
 
@@ -120,11 +123,10 @@ class _Events:
         if _SIMPLE_VALUE in entry:
             return tag, _FLOAT, entry[_SIMPLE_VALUE]
         plugin = parsed(parsed(entry.get(_METADATA, b"")).get(1, b""))
-        if name := plugin.get(1):
-            self._plugins[tag] = name
-        if name == b"hparams":
+        first = self._plugins.setdefault(tag, plugin.get(1) or b"scalars")
+        if (name := plugin.get(1) or first) == b"hparams":
             self._sheet.params.update(_hparams(plugin.get(2, b"")))
-        elif self._plugins.get(tag, b"scalars") == b"scalars" and (value := _one_number(entry.get(_TENSOR, b""))):
+        elif name == b"scalars" and (value := _one_number(entry.get(_TENSOR, b""))):
             return tag, *value
         return None
 
