@@ -8,7 +8,7 @@ import re
 from typing import Any
 
 from pacecar.core.terminal import one_line
-from pacecar.metrics.series import Series, flatten
+from pacecar.metrics.series import Series, flatten, printable
 
 _KINDS = ("metrics", "progress", "params", "phase", "matched", "doubts")
 
@@ -62,24 +62,29 @@ class Report:
         if not any(kind in event for kind in _KINDS):  # a bare {"loss": 0.3, "step": 7}
             event = {"step": event.pop("step", None), "metrics": event}
         step, time = _finite(event.get("step")), _finite(event.get("time"))
-        for name, value in flatten(event.get("metrics", {})):
-            if name not in self._logged:  # from now on, a pattern for the same name is not heard
+        for key, value in flatten(event.get("metrics", {})):
+            if (name := printable(key)) not in self._logged:  # from now on, a pattern for the same name is not heard
                 self._logged.add(name)
                 self.series.pop(name, None)
                 self.ignored.pop(name, None)
             self._add(name, value, step, time or seen, "logged")
         for name, value in event.get("matched", {}).items():
             if name not in self._logged:
-                self._add(name, value, step, time, "printed")
+                self._add(printable(name), value, step, time, "printed")
         for name, why in event.get("doubts", {}).items():
-            self.ignored.setdefault(name, str(why))
+            self.ignored.setdefault(name, one_line(str(why)))
         if "progress" in event:
             self.set_progress(event["progress"])
         if "params" in event:
             self.params.update(event["params"])
         if "phase" in event:
-            name = str(event["phase"])
-            self.phases[name] = self.phases.get(name, 0.0) + max(0.0, float(event.get("seconds", "")))
+            self._add_phase(printable(str(event["phase"])), as_number(event.get("seconds")))
+
+    def _add_phase(self, name: str, seconds: float | None) -> None:
+        before = self.phases.get(name, 0.0)
+        if seconds is None or not math.isfinite(before + seconds):
+            raise ValueError("a phase needs its seconds")
+        self.phases[name] = before + max(0.0, seconds)
 
     def _add(self, name: str, value: Any, step: float | None, time: float | None, how: str) -> None:
         if (number := as_number(value)) is None:

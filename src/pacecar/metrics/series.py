@@ -9,6 +9,10 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
+from pacecar.core.terminal import one_line
+
+LONGEST_NAME = 1000
+
 
 @dataclass
 class Series:
@@ -50,6 +54,11 @@ class Series:
 
     def points(self) -> list[tuple[float, float]]:
         return [(int(step) if step.is_integer() else step, v) for step, v in zip(self.steps, self.values, strict=True)]
+
+
+def printable(name: str) -> str:
+    """Names reach terminals and JSON, so control characters and lone surrogates go."""
+    return name if name.isprintable() else one_line(name, LONGEST_NAME)
 
 
 def flatten(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 
 from pacecar.core.errors import PacecarError
 from pacecar.core.terminal import one_line
-from pacecar.metrics.series import Series
+from pacecar.metrics.series import LONGEST_NAME, Series, printable
 
 MB = 1 << 20
 MOST_DEPTH = 32
 MOST_METRICS = 10_000
-LONGEST_NAME = 1000
 _MOST_WARNINGS = 10
 
 
@@ -41,11 +40,6 @@ class Reading:
     warnings: list[str] = field(default_factory=list)
     doubts: dict[str, str] = field(default_factory=dict)
     damage: str = ""  # of a single file: why it may have lost whole metrics
-
-
-def printable(name: str) -> str:
-    """Names reach terminals and JSON, so control characters and lone surrogates go."""
-    return name if name.isprintable() else one_line(name, LONGEST_NAME)
 
 
 class Sheet:
@@ -112,8 +106,11 @@ class Sheet:
         doubts = {metric: why for metric, why in self._first_text.items() if metric in self._series} | self._doubts
         if self._damage:
             doubts = dict.fromkeys(kept, self._damage) | doubts
-        series = {printable(metric): points for metric, points in kept.items()}
         doubts = {printable(metric): why for metric, why in doubts.items()}
+        series: dict[str, Series] = {}
+        for metric, points in kept.items():
+            if (name := printable(metric)) and series.setdefault(name, points) is not points:
+                doubts.setdefault(name, f"{self.name}: the names of two metrics both print as {name}. Rename one")
         warnings = list(self._warnings.values())
         return Reading(series, self.params, dict.fromkeys(series, self.name), warnings, doubts, self._damage)
 
