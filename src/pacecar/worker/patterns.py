@@ -6,6 +6,8 @@ import contextlib
 import re
 import time
 from collections.abc import Iterator, Sequence
+from itertools import compress
+from operator import itemgetter
 from typing import Any
 
 from pacecar.core.patience import TooSlow, cpu_limit
@@ -28,23 +30,24 @@ class Patterns:
         self._unfinished[stream] = rest[max(0, rest.rstrip(b"\r").rfind(b"\r")) :][:LONGEST_LINE]
         lines = [line.rstrip("\r").rpartition("\r")[2] for line in whole.decode(errors="replace").split("\n")]
         lines = [(strip_escapes(line) if "\x1b" in line else line)[:LONGEST_LINE] for line in lines if line]
-        return [event for pattern in list(self._seconds) if lines for event in self._match(pattern, lines, len(whole))]
+        found = [pair for pattern in list(self._seconds) if lines for pair in self._match(pattern, lines, len(whole))]
+        # By line, since two patterns may feed one metric, whose last value is the one printed last.
+        return [event for _, event in sorted(found, key=itemgetter(0))]
 
-    def _match(self, pattern: re.Pattern[str], lines: list[str], size: int) -> Iterator[dict[str, Any]]:
+    def _match(self, pattern: re.Pattern[str], lines: list[str], size: int) -> Iterator[tuple[int, dict[str, Any]]]:
         allowed, began = self._seconds.pop(pattern) + size * _SECONDS_PER_BYTE, time.process_time()
         try:
             with cpu_limit(allowed):
-                found = [
-                    match.groupdict() for line in filter(pattern.search, lines) for match in pattern.finditer(line)
-                ]
+                hits = compress(enumerate(lines), map(pattern.search, lines))
+                found = [(place, match.groupdict()) for place, line in hits for match in pattern.finditer(line)]
         except TooSlow:
             why = f"the pattern `{one_line(pattern.pattern, 80)}` was too slow, and was given up. Avoid nested repeats"
-            yield {"doubts": dict.fromkeys(pattern.groupindex.keys() - {"step"}, why)}
+            yield 0, {"doubts": dict.fromkeys(pattern.groupindex.keys() - {"step"}, why)}
             return
         self._seconds[pattern] = min(_MOST_SECONDS, allowed - (time.process_time() - began))
-        for groups in found:
+        for place, groups in found:
             values = {name: _number(text) for name, text in groups.items() if text is not None}
-            yield {"step": values.pop("step", None), "matched": values, "time": time.time()}
+            yield place, {"step": values.pop("step", None), "matched": values, "time": time.time()}
 
 
 def _number(text: str) -> str:

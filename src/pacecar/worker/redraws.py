@@ -74,11 +74,12 @@ class Redraws:
         if b"\x1b[A" in text:
             for match in list(_INNER_BAR.finditer(text[-4096:]))[-1:]:
                 self._inner = _read_bar_from(match[0].lstrip(b"\r\n"))
-            text = _INNER_BAR.sub(lambda match: match[1][len(match[2]) // 3 :], text)
         before, newline, last = text.rpartition(b"\n")
         if newline and not quiet and (not last or last.rfind(b"\r") == 0):  # perhaps half of an inner bar
             whole, text = text, before.rstrip(b"\n")
             unsure = whole[len(text) :]
+        if b"\x1b[A" in text:
+            text = _INNER_BAR.sub(lambda match: match[1][len(match[2]) // 3 :], text)
         for version in reversed(_REDRAWN.findall(text[-4096:])[-4:]):
             if bar := _read_bar_from(version):
                 self._outer = bar
