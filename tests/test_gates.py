@@ -11,10 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pacecar
-from pacecar.metrics import statistics
+from pacecar.metrics import statistics, uncertainty
 from pacecar.metrics.series import Series
 from pacecar.submit import gate_keys
-from pacecar.verdicts import gates
+from pacecar.verdicts import batch_gates, gates
 
 METRICS = {
     "loss": Series.of(9, 3, 1, 2),
@@ -58,6 +58,8 @@ METRICS = {
         ("time.run <= 1m30s", "pass", "time.run is 89s"),
         ("time.run < 00:01:00", "fail", "time.run is 89s, needs < 00:01:00"),
         ("memory.peak < 512M", "fail", "memory.peak is 1 GiB, needs < 512M"),
+        ("memory.peak < 1023.99M", "fail", "memory.peak is 1 GiB, needs < 1023.99M"),
+        ("memory.peak > 1.01G", "fail", "memory.peak is 1,073,741,824 B, needs > 1.01G"),
         ("mean(loss, skip=4) < 1", "fail", "loss has 4 values, and the gate skips 4"),
         ("los < 1", "fail", "los is missing. Did you mean 'loss'?"),
     ],
@@ -72,6 +74,8 @@ def test_judging(gate, status, message):
     [
         ("accuracy > 92%", "could mean a share or a percentage"),
         ("tokens > 5M", "could be a count, a size or a time"),
+        ("tokens > 5 M", "could be a count, a size or a time"),
+        ("parameters > 7B", "could be a count, a size or a time"),
         ("5 < loss < 3", "can never hold"),
         ("loss < 1 ± 5%", "goes only with =="),
         ("time_to(loss) < 5", "a target goes with"),
@@ -260,6 +264,22 @@ def test_batch_gates_judge_counts_wall_time_and_statistics_across_tasks():
         "in task 0, accuracy never reached >= 0.3: the nearest was 0.2",
     ]
     assert "batch gate failed: passed is 2, needs >= 32" in cli("wait", "last", status=1).stdout
+
+
+def test_a_batch_gate_that_is_not_finite_names_the_task():
+    losses = {"a": 1, "b": math.inf, "c": math.nan, "d": math.nan}
+    evidence = [(name, gates.Evidence({"loss": Series.of(loss)})) for name, loss in losses.items()]
+    for count, message in ((2, "infinite, because of task b"), (4, "NaN, because of task c")):
+        (judged,) = batch_gates.judge(["mean(loss) < 2"], {}, evidence[:count])
+        assert (judged["status"], judged["message"]) == ("fail", f"mean(loss) is {message}")
+
+
+@pytest.mark.parametrize(
+    ("scores", "bounds"), [([1, 1 - 1e-16], (0, 1)), ([1e-170, 3e-162, 0], (0, 1)), ([-1e200, 1, 2], None)]
+)
+def test_an_interval_holds_the_mean_of_extreme_scores(scores, bounds):
+    found = uncertainty.estimate(scores, bounds)
+    assert -math.inf < found.low <= found.mean <= found.high < math.inf
 
 
 def test_batch_gates_are_judged_again_after_a_retry():

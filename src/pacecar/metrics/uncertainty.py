@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 _Z = 1.959964
 _T = (12.7062, 4.3027, 3.1824, 2.7764)  # for 1 to 4 degrees of freedom, where the series below is poor
+_LEAST = 1e-100  # a standard error below this, as of likelihoods, is too small to square
 
 
 class Estimate(NamedTuple):
@@ -29,16 +30,16 @@ def estimate(values: Sequence[float], bounds: tuple[float, float] | None = None)
     """`values` are the rows' means, and `bounds` the least and the most that a score can be, if that is known."""
     count = len(values)
     mean = math.fsum(values) / count
-    squares = math.fsum((value - mean) ** 2 for value in values) if min(values) < max(values) else 0.0
-    stderr = math.sqrt(squares / (count - 1) / count) if count > 1 else None
+    spread = math.hypot(*(value - mean for value in values)) if min(values) < max(values) else 0.0
+    stderr = spread / math.sqrt((count - 1) * count) if count > 1 else None
     if not stderr:
         if bounds is None:
             return Estimate(mean, stderr, *((mean, mean) if count > 1 else (-math.inf, math.inf)))
         unseen = 1 - 0.025 ** (1 / count)  # the share of rows that could differ, without one of them being drawn
         return Estimate(mean, stderr, mean - (mean - bounds[0]) * unseen, mean + (bounds[1] - mean) * unseen)
-    if bounds == (0, 1):
+    if bounds == (0, 1) and mean < 1 and stderr > _LEAST:  # rounding can take the mean to 1
         return Estimate(mean, stderr, *_wilson(mean, stderr, count, set(values) <= {0, 1}))
-    skew = math.fsum((value - mean) ** 3 for value in values) / count / (squares / count) ** 1.5
+    skew = math.fsum(((value - mean) / spread) ** 3 for value in values) * math.sqrt(count)
     t = student(count - 1)
     lean = min(t, abs(skew) * (2 * t * t + 1) / (6 * math.sqrt(count)))  # a long tail is under-sampled
     low, high = mean - stderr * (t + lean * (skew < 0)), mean + stderr * (t + lean * (skew > 0))

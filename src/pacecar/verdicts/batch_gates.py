@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -20,12 +21,15 @@ def judge(
     parsed = [gates.parse(text, of_batch=True) for text in texts]
     columns: dict[Gate, list[float]] = {gate: [] for gate in parsed if gate.across}
     problems: dict[Gate, gates.Unjudged] = {}
+    spoilers: dict[Gate, dict[str, str]] = {gate: {} for gate in columns}  # the first task with each value not finite
     known: dict[str, None] = {}
     for name, evidence in tasks if columns else ():
         known |= dict.fromkeys(evidence.series) if len(known) < 1000 else {}
         for gate, column in columns.items():
             try:
-                column.append(gates.measure(gate.measure, evidence))
+                column.append(value := gates.measure(gate.measure, evidence))
+                if not math.isfinite(value):
+                    spoilers[gate].setdefault(str(value), name)
             except gates.Unjudged as problem:
                 if problem.status == "error" or gate.measure.metric in evidence.series:
                     problems.setdefault(gate, gates.Unjudged(f"in task {name}, {problem}", problem.status))
@@ -40,5 +44,12 @@ def judge(
             hint = suggest(metric, known, "metrics") if known else ""
             judged.append(gates.Unjudged(f"no task that ended well has {metric}. {hint}".rstrip()).verdict(gate.text))
         else:
-            judged.append(gates.verdict(gate, statistics.statistic(gate.across, columns[gate])))
+            judged.append(_verdict(gate, statistics.statistic(gate.across, columns[gate]), spoilers[gate]))
     return judged
+
+
+def _verdict(gate: Gate, value: float, spoilers: dict[str, str]) -> dict[str, Any]:
+    verdict = gates.verdict(gate, value)
+    if spoilers and not math.isfinite(value):
+        verdict["message"] += f", because of task {spoilers.get(str(value)) or next(iter(spoilers.values()))}"
+    return verdict

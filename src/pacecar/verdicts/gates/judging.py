@@ -98,11 +98,15 @@ def _until(what: Measure, series: Series, began: float | None) -> float:
 
 
 def show(value: float, unit: str = "", bound: float = math.nan) -> str:
-    """With enough digits that a value which misses its bound does not look equal to it."""
+    """With enough digits that a value which misses its bound does not seem to meet it."""
     if not math.isfinite(value):
         return "NaN" if math.isnan(value) else "infinite"
     if unit == "bytes":
-        return show_size(value)
-    digits = next((n for n in range(4, 18) if f"{value:.{n}g}" != f"{bound:.{n}g}"), 6)
-    whole = abs(value) < 1e15 and (value == int(value) or 10**digits <= abs(value))
-    return (f"{value:.0f}" if whole else f"{value:.{digits}g}") + "s" * (unit == "seconds")
+        alike = math.isfinite(bound) and value != bound and show_size(value) == show_size(bound)
+        return f"{value:,.0f} B" if alike else show_size(value)
+    for digits in range(4, 18):
+        whole = abs(value) < 1e15 and (value == int(value) or 10**digits <= abs(value))
+        text = f"{value:.0f}" if whole else f"{value:.{digits}g}"
+        if (float(text) < bound, float(text) > bound) == (value < bound, value > bound):
+            break
+    return text + "s" * (unit == "seconds")

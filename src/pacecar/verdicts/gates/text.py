@@ -120,6 +120,7 @@ def amount(typed: str, unit: str) -> float:
         if not math.isfinite(value := float(typed)):
             raise ValueError(f"{typed} is too large")
         return value
-    if not unit and typed[-1] in "kKMG" and typed[:-1].replace(".", "").isdigit():
-        raise ValueError(f"{typed} could be a count, a size or a time. Write the whole number, or {typed.upper()}iB")
+    if not unit and re.fullmatch(r"[\d.]+([eE][-+]?\d+)? ?[kKMGTB]", typed):
+        size = "" if typed.endswith("B") else f", or {typed.upper()}iB"
+        raise ValueError(f"{typed} could be a count, a size or a time. Write the whole number{size}")
     return parse_size(typed) if unit == "bytes" or (not unit and typed[-1] in "Bbi") else parse_duration(typed)
