@@ -6,8 +6,10 @@ PINS ?=
 
 CLUSTERS ?= slurm slurm-accounting htcondor kubernetes ray
 BENCHMARKS ?= peers scale workers readers explain evals trends dashboard
+TARGETS ?= journal event_files events tables json reports gates progress units dates explain
+FUZZ_SECONDS ?= 60
 
-.PHONY: demo test test-all chaos lint bench bench-clusters schema clean
+.PHONY: demo test test-all chaos fuzz lint bench bench-clusters schema clean
 
 demo: $(VENV)/.demo
 	PATH="$(BIN):$$PATH" pacecar run examples/digits/pacecar.yaml
@@ -38,6 +40,9 @@ lint: $(VENV)/.lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+fuzz: $(VENV)/.fuzz
+	@for name in $(TARGETS); do echo "== $$name"; $(BIN)/python tests/fuzzing.py $$name --seconds $(FUZZ_SECONDS) || exit 1; done
+
 bench: $(VENV)/.bench
 	@missed=0; for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python benchmarks/$$name.py || missed=1; done; exit $$missed
 
@@ -50,7 +55,7 @@ schema: $(VENV)/.test
 	$(BIN)/pacecar schema > docs/suite.schema.json
 
 clean:
-	rm -rf $(VENV) dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+	rm -rf $(VENV) dist .fuzz .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) tools/make_venv.py $(VENV)
