@@ -8,6 +8,7 @@ import pytest
 from fuzzing import BAR, EVENTS, HALF, TARGETS, event, field, plugin, reading, saved, tfrecords
 from helpers import ROOT
 
+from pacecar.core import dates, journal
 from pacecar.metrics.readers import read_file
 from pacecar.metrics.report import Report
 from pacecar.verdicts import gates
@@ -79,3 +80,19 @@ def test_an_inner_bar_that_is_read_between_its_moves_up_leaves_nothing():
     stored = redraws.feed(BAR + b"\n\n\rinner\x1b[A") + redraws.drain(draft=False, quiet=False)
     stored += redraws.feed(b"\x1b[A" + BAR) + redraws.drain(draft=True, quiet=True)
     assert stored == BAR
+
+
+def test_a_long_hole_in_a_journal_is_damage_and_a_tail_of_zeros_is_not(tmp_path):
+    for rest, damaged in ((journal.encode(1, b"b"), True), (b"", False)):
+        (path := tmp_path / "journal").write_bytes(journal.encode(1, b"a") + bytes(200_000) + rest)
+        reader = journal.Reader(path)
+        assert ([frame.payload for frame in reader.read()], reader.damaged) == ([b"a"], damaged)
+
+
+def test_years_of_two_digits():
+    assert dates.parse("31/03/99") == dates.parse("1999-03-31")
+    assert dates.parse("25-03-31", "dmy") == dates.parse("2031-03-25")
+    assert dates.order_of(["25-03-31"]) is None
+    for text in ("25-03-31", "2025-03-31 13:00 am"):
+        with pytest.raises(ValueError, match="Write it like"):
+            dates.parse(text)

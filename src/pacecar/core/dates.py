@@ -26,6 +26,7 @@ _EARLIEST, _LATEST = 631152000, 4102444800  # 1990 and 2100
 def order_of(texts: Iterable[str]) -> str | None:
     """ "dmy" or "mdy", where these dates prove one and not the other."""
     found = [match for text in texts if (match := _NUMERIC.fullmatch(" ".join(text.split())))]
+    found = [match for match in found if match["mark"] != "-" or len(match["year"]) > 2]
     proved = {order for match in found for order, key in (("dmy", "a"), ("mdy", "b")) if int(match[key]) > 12}
     return proved.pop() if len(proved) == 1 else None
 
@@ -48,6 +49,8 @@ def _parse(text: str, order: str | None) -> float:
         return float(text) / (1000 if float(text) > 1e11 else 1)
     if match := _NUMERIC.fullmatch(text):
         a, b = int(match["a"]), int(match["b"])
+        if not order and match["mark"] == "-" and len(match["year"]) == 2:
+            raise ValueError(f"{text!r} could have its year first or last. Write it like 2025-03-31")
         order = order or order_of([text]) or ("dmy" if a == b or match["mark"] == "." else None)
         if order is None and max(a, b) <= 12:
             raise ValueError(f"{text!r} could have its day or its month first. Write it like 2025-03-31")
@@ -68,10 +71,13 @@ def _moment(year: str, month: int, day: int, clock: str | None) -> float:
     form = r"(\d{1,2})(:\d\d(?::\d\d(?:[.,]\d+)?)?) ?([ap]m)? ?(z|utc|gmt|[-+][\d:]{2,5})?"
     if not (match := re.fullmatch(form, (clock or "0:00").lower())):
         raise _NoDate
+    if match[3] and int(match[1]) > 12:
+        raise _NoDate
+    year = year if len(year) > 2 else f"{19 if year >= '69' else 20}{year}"  # as POSIX has it
     hour = int(match[1]) % 12 + 12 * (match[3] == "pm") if match[3] else int(match[1])
     zone = "Z" if match[4] in ("z", "utc", "gmt") else match[4] or ""
     try:
-        whole = f"{'20' * (len(year) == 2)}{year}-{month:02}-{day:02}T{hour:02}{match[2]}{zone}"
+        whole = f"{year}-{month:02}-{day:02}T{hour:02}{match[2]}{zone}"
         return datetime.datetime.fromisoformat(whole).timestamp()
     except ValueError:
         raise _NoDate from None

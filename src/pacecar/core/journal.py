@@ -8,7 +8,7 @@ import struct
 import threading
 from collections.abc import Container, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 from zlib import crc32
 
 from pacecar.core.errors import PacecarError
@@ -176,7 +176,7 @@ class Reader:
                 header = file.read(_HEADER.size).ljust(_HEADER.size, b"\0")
                 mark, kind, length, header_check, payload_check = _HEADER.unpack(header)
                 if mark & 0xF0 != _MARK or crc32(header[: _START.size]) & 0xFFFF != header_check:
-                    self.damaged = any(file.read(4096))
+                    self.damaged = _more_follows(file)
                     return
                 if mark & 0x0F > VERSION:
                     raise PacecarError(f"{self.path} was written by a newer pacecar. Upgrade pacecar to read it.")
@@ -188,10 +188,15 @@ class Reader:
                     continue
                 payload = file.read(length)
                 if crc32(payload) != payload_check:
-                    self.damaged = any(file.read(4096)) or any(payload[-1:])
+                    self.damaged = _more_follows(file) or any(payload[-1:])
                     return
                 self.offset, self.damaged = end, False
                 yield Frame(kind, payload, offset, end)
+
+
+def _more_follows(file: BinaryIO) -> bool:
+    """Other than zeros, which are what a power cut leaves of a torn end."""
+    return any(block.strip(b"\0") for block in iter(lambda: file.read(1 << 16), b""))
 
 
 def read_at(path: Path, offset: int) -> Frame | None:
