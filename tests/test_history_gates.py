@@ -2,12 +2,14 @@
 
 import json
 import random
+import re
 import time
 
 import pytest
 from helpers import bring_history, cli, commit, git, json_of, suite, tasks, write
 
 import pacecar
+from pacecar.verdicts import history_gates
 
 STEADY = [100 + random.Random(night).gauss(0, 1) for night in range(25)]
 REPORT = 'echo "{\\"speed\\": $(head -n $PACECAR_ATTEMPT ../values | tail -n 1)}" >> $PACECAR_EVENTS'
@@ -49,9 +51,12 @@ def test_a_regression_stays_red_until_it_recovers_or_is_accepted():
     assert task.reason.startswith("speed is 80, which is worse: 20.")
     assert [trend(80.5), trend(100), trend(79.5), trend(80)] == ["regressed", "pass", "regressed", "regressed"]
     assert json_of("history", "nightly")["tasks"][0]["health"]["failures"] == 2
-    assert "speed is now held against 80" in cli("accept", "nightly", "--note", "a larger model").stdout
+    assert (
+        "speed is now held against 79.75, from 2 values" in cli("accept", "nightly", "--note", "a larger model").stdout
+    )
+    assert "has already accepted speed of job" in cli("accept", "nightly", status=2).stderr
     assert [trend(80.7), trend(60), trend(100)] == ["pass", "regressed", "improved"]
-    assert "accepted speed at 80" in cli("history", "nightly", "job").stdout
+    assert re.search("accepted speed at 79.75 on .*: a larger model", cli("history", "nightly", "job").stdout)
     assert "nothing to accept" in cli("accept", "nightly", status=2).stderr
 
 
@@ -98,6 +103,7 @@ def test_only_like_runs_on_the_baseline_branch_count(monkeypatch):
     assert "the hardware is new box and was" in night(5).gates[0].message
     runs = json_of("history", "nightly")["tasks"][0]["runs"]
     assert [run["in_baseline"] for run in runs] == [True, *[False] * 5, *[True] * 4]
+    assert [run["unofficial"] for run in runs[:3]] == [None, "one-shot", "on feature, not main"]
 
 
 @pytest.mark.parametrize(
@@ -231,3 +237,33 @@ def test_a_regression_suggests_what_to_do_and_accepting_it_ends_its_triage():
     cli("accept", "nightly")
     night(10)
     assert [one["triage"] for one in json_of("triage", "nightly")["failures"]] == [None]
+
+
+def test_an_accepted_change_brings_its_own_noise():
+    nightly(confirm=2)
+    bring_history([0.931] * 6)
+    night(0.831, 0.842)
+    assert json_of("accept", "nightly")["accepted"][0]["value"] == pytest.approx(0.8365)
+    gate = night(0.825).gates[0]
+    assert (gate.trend, round(gate.low, 2), round(gate.high, 2)) == ("pass", 0.76, 0.91)
+
+
+@pytest.mark.parametrize(
+    ("reds", "expected"),
+    [
+        ([[81, 79], [80]], [81, 79, 80]),
+        ([[80], [81], [60, 61]], [60, 61]),
+        ([[80, 80.1], [79.9, 80], [75]], [75]),
+    ],
+)
+def test_of_a_metric_that_got_worse_twice_the_last_level_is_accepted(reds, expected):
+    band = {"level": 100, "low": 96, "high": 104}
+    assert history_gates.at_new_level([[band | {"value": value} for value in run] for run in reds]) == expected
+
+
+def test_a_run_on_another_branch_says_why_it_does_not_count(monkeypatch):
+    monkeypatch.setenv("PACECAR_BRANCH", "dev")
+    nightly()
+    commit()
+    assert night(1).gates[0].message.endswith("0 of 5 runs (this run is on dev, and only runs on main count)")
+    assert "no run counts (on dev, not main)" in cli("history", "nightly").stdout

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import time
 from typing import TYPE_CHECKING, Any
@@ -26,16 +27,20 @@ if TYPE_CHECKING:
 @arguments.as_json
 def history(name: str | None, task: str | None, metric: str | None, most: int, as_json: bool) -> None:
     """Show how each task has done over time."""
-    from pacecar.display import console, histories
+    from pacecar.display import console, histories, watching
     from pacecar.history import keeping, reports
 
     with keeping.caught_up() as store:
-        if name is None:
-            report, show = reports.of_names(store), histories.names
-        else:
-            report = reports.of_name(store, name, task, metric, most)
-            show = histories.task if len(report["tasks"]) == 1 else histories.tasks
-    arguments.print_json(report) if as_json else console.show(show(report), sys.stdout)
+        report = reports.of_names(store) if name is None else reports.of_name(store, name, task, metric, most)
+    if as_json:
+        arguments.print_json(report)
+    elif name is None:
+        console.show(histories.names(report), sys.stdout)
+    elif len(report["tasks"]) == 1:
+        width = console.console_for(sys.stdout).width if watching.is_terminal(sys.stdout) else math.inf
+        console.show(histories.task(report, width), sys.stdout)
+    else:
+        console.show(histories.tasks(report), sys.stdout)
 
 
 def _latest(store: History, reference: str, task: str | None, failed_only: bool = False) -> list[Run]:
@@ -65,7 +70,7 @@ def _latest(store: History, reference: str, task: str | None, failed_only: bool 
 @click.option("--note", metavar="TEXT", help="Why it is acceptable.")
 @arguments.as_json
 def accept(name: str, task: str | None, metric: str | None, note: str | None, as_json: bool) -> None:
-    """Take a regression's value as the new level.
+    """Take the level to which a metric has regressed as the new one.
 
     NAME means each task's latest run on the baseline branch. It may also be a batch's id.
     """
@@ -85,7 +90,8 @@ def accept(name: str, task: str | None, metric: str | None, note: str | None, as
         )
     for run, one in () if as_json else taken:
         value = gates.show(one.value, gates.parse_measure(one.measure).unit)
-        print(f"{run.task}: {one.measure} is now held against {value}, from batch {run.batch}.")
+        source = f"{len(one.seen)} values up to batch" if one.seen[1:] else "batch"
+        print(f"{run.task}: {one.measure} is now held against {value}, from {source} {run.batch}.")
 
 
 @click.command()

@@ -235,8 +235,12 @@ class Plan:
         source = self.source
         if source.commit is None and source.branch is None:
             return True
-        wanted = self.baseline_branch or source.default_branch
-        return source.branch in ([wanted] if wanted else ["main", "master"])
+        return source.branch in self.baseline_branches
+
+    @property
+    def baseline_branches(self) -> list[str]:
+        wanted = self.baseline_branch or self.source.default_branch
+        return [wanted] if wanted else ["main", "master"]
 
     @property
     def inline(self) -> bool:

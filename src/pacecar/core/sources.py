@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from zlib import crc32
 
 LARGEST = 4 << 20  # bigger files are data, and too slow to read before each task
+EDITED = "changed after the batch was submitted, and this task ran with the change"
 
 
 def digests(paths: Iterable[str]) -> dict[str, str]:
@@ -16,11 +17,7 @@ def digests(paths: Iterable[str]) -> dict[str, str]:
 
 def edited(submitted: Mapping[str, str]) -> list[str]:
     """A warning for each file that is no longer what it was."""
-    return [
-        f"{os.path.basename(path)} changed after the batch was submitted, and this task ran with the change"
-        for path, digest in submitted.items()
-        if _digest(path) != digest
-    ]
+    return [f"{os.path.basename(path)} {EDITED}" for path, digest in submitted.items() if _digest(path) != digest]
 
 
 def _digest(path: str) -> str | None:

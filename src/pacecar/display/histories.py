@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -20,7 +21,7 @@ Report = dict[str, Any]
 
 _STYLES = {"passing": "green", "failing": "red", "flaky": "yellow", "stale": "dim"}
 _WIDTH = 30
-_KEY = "✓ passed  ~ passed on a retry  ✗ failed  ▼ regressed  ○ missed  · skipped or not official"
+_KEY = "✓ passed  ~ passed on a retry  ✗ failed  ▼ regressed  ○ missed  · skipped, or does not count"
 
 
 def _day(moment: float, clock: bool = False) -> str:
@@ -35,9 +36,16 @@ def _range(good: str | None, bad: str | None) -> str:
     return f"{good[:10]}..{bad[:10]}" if good and bad and good != bad else (bad or "")[:10]
 
 
-def _health(health: Report | None) -> Text:
-    if health is None:
-        return Text("no official run", "dim")
+def _why_uncounted(run: Report) -> str:
+    if not run["official"]:
+        return str(run["unofficial"] or "not on the baseline branch")
+    return "smoke" if run["smoke"] else ""
+
+
+def _health(task: Report) -> Text:
+    if (health := task["health"]) is None:
+        last = task["runs"][-1]
+        return console.text(f"no run counts ({_why_uncounted(last) or last['state']})", "dim")
     words = {
         "failing": f"failing since {_day(health['failing_since'] or 0)}",
         "flaky": f"flaky ({health['flaky_rate']:.0%})",
@@ -86,7 +94,7 @@ def _task_row(one: Report) -> list[Cell]:
     marks = Text().join(map(_mark, one["runs"][-_WIDTH:]))
     curve = _curve(one, one["metrics"][0]) if one["metrics"] else [Text()] * 3
     said = triage.in_words(one["triage"]) if one["triage"] else ""
-    return [shorten(one["task"], 48), _health(one["health"]), marks, *curve, said]
+    return [shorten(one["task"], 48), _health(one), marks, *curve, said]
 
 
 def tasks(report: Report) -> Iterator[Text]:
@@ -95,25 +103,39 @@ def tasks(report: Report) -> Iterator[Text]:
     yield Text(f"\n{_KEY}", "dim")
 
 
-def task(report: Report) -> Iterator[Text]:
+def _runs(runs: list[Report], metrics: list[str], width: float) -> Iterator[Text]:
+    """Where room is short, the batch and then the commit give way, and a reason goes under its run."""
+    header = ["", "DATE", "BATCH", "COMMIT", *(shorten(metric, 24) for metric in metrics)]
+    rows: list[list[Cell]] = [
+        [_mark(run), _day(run["created"], True), run["batch"], (run["commit"] or "")[:10]]
+        + [_number(run["values"][metric], metric) for metric in metrics]
+        for run in runs
+    ]
+    for dropped in range(3):
+        kept = [[*row[:2], *row[2 + dropped :]] for row in rows]
+        top, *lines = console.columns(kept, header[:2] + header[2 + dropped :])
+        if (used := max(line.cell_len for line in (top, *lines))) <= width:
+            break
+    yield top
+    for run, line in zip(runs, lines, strict=True):
+        said = console.text("; ".join(filter(None, [_why_uncounted(run), run["reason"]])))
+        if used + 2 + said.cell_len <= width:
+            yield line.append(" " * (used + 2 - line.cell_len)).append(said)
+        else:
+            yield from [line, Text("   ").append(said)] if said else [line]
+
+
+def task(report: Report, width: float = math.inf) -> Iterator[Text]:
     (one,) = report["tasks"]
-    health, shown = one["health"], one["metrics"][:3]
+    health = one["health"]
     commits = _range(health["last_good_commit"], health["first_bad_commit"]) if health else ""
-    yield Text.assemble(
-        console.text(f"{report['name']} / {one['task']}", "bold"), "  ", _health(health), f"  {commits}"
-    )
+    yield Text.assemble(console.text(f"{report['name']} / {one['task']}", "bold"), "  ", _health(one), f"  {commits}")
     if one["triage"]:
         yield console.text(f"triage: {triage.in_words(one['triage'])}", "yellow")
     yield Text()
     yield from console.columns((_curve(one, metric) for metric in one["metrics"]), indent="  ")
     yield Text()
-    rows = (
-        [_mark(run), _day(run["created"], True), run["batch"], (run["commit"] or "")[:10]]
-        + [_number(run["values"][metric], metric) for metric in shown]
-        + [run["reason"] or ("smoke" if run["smoke"] else "" if run["official"] else "not official")]
-        for run in one["runs"]
-    )
-    yield from console.columns(rows, ("", "DATE", "BATCH", "COMMIT", *(shorten(metric, 24) for metric in shown), ""))
+    yield from _runs(one["runs"], one["metrics"][:3], width)
     for change in one["changes"]:
         before, after = (_number(change[key], change["metric"]) for key in ("before", "after"))
         where = f", in {commits}" if (commits := _range(change["good_commit"], change["commit"])) else ""
@@ -128,6 +150,7 @@ def task(report: Report) -> Iterator[Text]:
         why = f": {taken['note']}" if taken["note"] else ""
         value = _number(taken["value"], taken["metric"])
         yield console.text(f"{taken['who']} accepted {taken['metric']} at {value} on {_day(taken['created'])}{why}")
+    yield Text(f"\n{_KEY}", "dim")
 
 
 def _percent(before: Any, after: Any) -> str:
@@ -151,9 +174,8 @@ def comparison(report: Report) -> Iterator[Text]:
     sections = [("batch", _plain(report["setting"])), ("packages", _plain(report["packages"]))]
     for name, pair in report["tasks"].items():
         rows = _plain({key: pair[key] for key in ("state",) if pair[key][0] != pair[key][1]})
-        numbers = pair["metrics"] | {
-            key: pair["times"][key] for key in pair["times"] if _matters(key, pair["times"][key])
-        }
+        visible = {key: (a, b) for key, (a, b) in pair["metrics"].items() if _number(a, key) != _number(b, key)}
+        numbers = visible | {key: pair["times"][key] for key in pair["times"] if _matters(key, pair["times"][key])}
         rows += [
             [key, _number(a, key) or "-", _number(b, key) or "-", _percent(a, b)] for key, (a, b) in numbers.items()
         ]

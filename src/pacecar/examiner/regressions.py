@@ -11,7 +11,7 @@ from typing import Any
 
 from pacecar.core import database_url
 from pacecar.core.errors import PacecarError
-from pacecar.core.plan import HistoryGate
+from pacecar.core.plan import HistoryGate, Plan
 from pacecar.history import baselines, keeping, summarising
 from pacecar.history.database import Unreachable, connected
 from pacecar.supervisor.judging import HOLDING, Case, Verdict
@@ -48,7 +48,18 @@ class _Lookups:
             if not self._caught_up:
                 keeping.catch_up(history, view.name, besides=view.id)
                 self._caught_up = True
-            return [baselines.past(history, summarising.identity(task), gate, view.id, time.time()) for gate in wanted]
+            pasts = [baselines.past(history, summarising.identity(task), gate, view.id, time.time()) for gate in wanted]
+        for past in pasts:
+            past.remark = "; ".join(filter(None, [_why_uncounted(view.plan), past.remark]))
+        return pasts
+
+
+def _why_uncounted(plan: Plan) -> str:
+    if plan.oneshot:
+        return "this run is a one-shot, which does not count"
+    wanted = " or ".join(plan.baseline_branches)
+    said = f"this run is on {plan.source.branch or 'no branch'}, and only runs on {wanted} count"
+    return "" if plan.on_baseline_branch else said
 
 
 _lookups = _Lookups()

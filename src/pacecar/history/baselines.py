@@ -5,6 +5,7 @@ from __future__ import annotations
 import getpass
 import time
 from itertools import takewhile
+from operator import itemgetter
 from typing import Any
 
 import sqlalchemy as sa
@@ -13,14 +14,15 @@ from pacecar.core.errors import ConfigError, suggest
 from pacecar.core.plan import HistoryGate
 from pacecar.history import queries
 from pacecar.history.database import History, replace
-from pacecar.history.model import Acceptance, Identity, Run, key_of
+from pacecar.history.model import Acceptance, Detail, Identity, Run, key_of
 from pacecar.history.queries import Measured
 from pacecar.history.schema import acceptances, runs, triages
-from pacecar.verdicts import gates
+from pacecar.verdicts import gates, history_gates, trends
 from pacecar.verdicts.history_gates import Past
 
 MOST_RUNS = 200  # in a baseline, unless its window says more
 _MOST_RED = 5  # of the latest regressions, that say where a lasting one lies
+_MOST_ACCEPTED = 20  # red runs, whose values make an accepted level
 
 
 def like(who: Identity) -> list[Any]:
@@ -48,15 +50,16 @@ def past(history: History, who: Identity, gate: HistoryGate, batch: str, now: fl
         acceptances.c.measure == gate.measure,
     )
     level = fetch(1, taken)
-    start = level[0][0] if level else -1.0
-    points = [(created, value) for created, value, _ in level]
-    points = sorted({*points, *((created, value) for created, value, _ in fetch(most, runs.c.in_baseline))})[-most:]
+    start, seen = (level[0][0], _accepted_of(history, level[0][2].run)[gate.measure].seen) if level else (-1.0, [])
+    points = [(start, value) for value in seen] + [point[:2] for point in fetch(most, runs.c.in_baseline)]
+    points = sorted(points, key=itemgetter(0))[-most:]
     latest = [] if gate.baseline else fetch(_MOST_RED, runs.c.official, runs.c.created > start)[::-1]
     red = [value for _, value, _ in takewhile(lambda run: gate.measure in regressed(run[2].gates), latest)]
     if gate.seconds and points:  # while it is red, the window stands still: else the good runs would age out
         end = now if all(run[2].run.in_baseline for run in latest[:1]) else points[-1][0]
         points = [point for point in points if point[0] >= end - gate.seconds]
     found = Past([value for at, value in points if at >= start], [value for at, value in points if at < start], red)
+    found.accepted = [value for at, value in points if at == start]
     if len(found.values) + len(found.earlier) < (gate.min_history or 5):
         found.remark = _why_short(history, who, gate, batch)
     return found
@@ -89,15 +92,20 @@ def _why_short(history: History, who: Identity, gate: HistoryGate, batch: str) -
 
 
 def accept(history: History, chosen: list[Run], metric: str | None, note: str | None) -> list[tuple[Run, Acceptance]]:
-    """Makes the values at which these runs regressed the new levels."""
-    taken, seen = [], set()
+    """Makes the levels to which these runs regressed the new ones. Of one that was accepted, only the note changes."""
+    taken, known, seen = [], [], set()
     for run in chosen:
         detail = queries.detail(history, run.batch, run.position) if run.regressed else None
-        for measure, value in regressed(detail.gates).items() if detail else ():
+        for measure in regressed(detail.gates) if detail else ():
             seen.add(measure)
-            if metric in (None, measure, gates.parse_measure(measure).metric):
-                key = key_of(run.name, run.task)
-                taken.append((run, Acceptance(run.batch, run.position, measure, key, value, time.time(), user(), note)))
+            if metric not in (None, measure, gates.parse_measure(measure).metric):
+                continue
+            if before := _accepted_of(history, run).get(measure):
+                known.append((run, before))
+            else:
+                taken.append((run, _acceptance(history, run, measure, note)))
+    if known and not taken:
+        return _reword(history, known, note)
     if not taken:
         hint = f" in {metric}. {suggest(metric, sorted(seen), 'regressed metrics')}" if metric and seen else "."
         raise ConfigError(f"There is nothing to accept: no latest run has regressed{hint}")
@@ -110,9 +118,55 @@ def accept(history: History, chosen: list[Run], metric: str | None, note: str | 
     return taken
 
 
+def _acceptance(history: History, run: Run, measure: str, note: str | None) -> Acceptance:
+    who = Identity(run.name, run.task, run.variables, run.hardware, run.smoke, run.overridden)
+    judged = sa.or_(runs.c.state == "passed", runs.c.cause == "gate")  # a crash says nothing of the level
+    conditions = [runs.c.official, runs.c.created < run.created, judged, *like(who)]
+    reds: list[list[dict[str, Any]]] = []
+    for one in reversed([*queries.light_runs(history, run.name, run.task, _MOST_ACCEPTED - 1, *conditions), run]):
+        if (detail := queries.detail(history, one.batch, one.position)) and measure in regressed(detail.gates):
+            reds.insert(0, _red_verdicts(detail, measure))
+        elif one.state == "passed":
+            break
+    seen = history_gates.at_new_level(reds)
+    level = trends.level(seen, "either") or 0.0
+    return Acceptance(run.batch, run.position, measure, run.key, level, time.time(), user(), note, seen)
+
+
+def _red_verdicts(detail: Detail, measure: str) -> list[dict[str, Any]]:
+    """Of the last attempt and those that it confirmed, where the measure regressed."""
+    suspects = list(takewhile(lambda one: one.get("suspect") or one.get("cause") != "gate", detail.attempts[-2::-1]))
+    every = [*(gate for one in reversed(suspects) for gate in one.get("gates", ())), *detail.gates]
+    return [gate for gate in every if gate.get("measure") == measure and gate.get("trend") == "regressed"]
+
+
+def _reword(history: History, known: list[tuple[Run, Acceptance]], note: str | None) -> list[tuple[Run, Acceptance]]:
+    if not note:
+        run, one = known[0]
+        said = f"{one.who} has already accepted {one.measure} of {run.task} in batch {run.batch}"
+        raise ConfigError(f"There is nothing to accept: {said}. To change its note, pass --note.")
+    with history.writing("acceptances") as connection:
+        for _, one in known:
+            one.note = note
+            replace(connection, acceptances, one)
+    return known
+
+
+def _accepted_of(history: History, run: Run) -> dict[str, Acceptance]:
+    """By measure."""
+    query = sa.select(acceptances).where(acceptances.c.batch == run.batch, acceptances.c.position == run.position)
+    return {one.measure: one for one in history.fetch(Acceptance, query)}
+
+
 def accepted(history: History, name: str, task: str) -> list[Acceptance]:
     query = sa.select(acceptances).where(acceptances.c.key == key_of(name, task)).order_by(acceptances.c.created)
     return history.fetch(Acceptance, query)
+
+
+def accepted_in(history: History, batch: str) -> list[Acceptance]:
+    """Of all the tasks that the batch has."""
+    own = acceptances.c.key.in_(sa.select(runs.c.key).where(runs.c.batch == batch))
+    return history.fetch(Acceptance, sa.select(acceptances).where(own).order_by(acceptances.c.created))
 
 
 def user() -> str:

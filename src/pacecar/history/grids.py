@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from bisect import insort
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -105,17 +105,21 @@ def runs_of(history: History, name: str, chosen: Sequence[Stamp]) -> dict[str, l
     }
     found: dict[str, list[Run]] = defaultdict(list)
     positions: dict[str, int] = {}  # in each task's latest batch
+    setups: dict[str, dict[str, str | None]] = defaultdict(dict)  # by batch and task
     with history.reading() as connection:
-        query = sa.select(runs.c.batch, runs.c.position, runs.c.task).where(*within, plain).order_by(runs.c.created)
-        for batch, position, task in connection.execute(query).all():
+        query = sa.select(runs.c.batch, runs.c.position, runs.c.task, runs.c.setup).where(*within, plain)
+        for batch, position, task, setup in connection.execute(query.order_by(runs.c.created)).all():
             if batch in passes:
                 found[task].append(passes[batch])
-                positions[task] = position
+                positions[task], setups[batch][task] = position, setup
     for run in history.fetch(Run, sa.select(runs).where(*within, ~plain)):
         if run.batch in passes:
-            insort(found[run.task], run, key=attrgetter("created"))
-            if found[run.task][-1] is run:
+            own = found[run.task]
+            own.insert(at := bisect_right(own, run.created, key=attrgetter("created")), run)
+            if own[-1] is run:
                 positions[run.task] = run.position
+            elif not (after := own[at + 1]).task and (setup := setups[after.batch][run.task]):
+                own[at + 1] = replace(after, setup=setup)  # which tells a mended failure from a flake
     return dict(sorted(found.items(), key=lambda item: (-item[1][-1].created, positions[item[0]])))
 
 

@@ -54,18 +54,13 @@ def judged(runs: Iterable[Run]) -> list[Run]:
 
 
 def flakes(runs: Sequence[Run]) -> list[bool]:
-    """For each judged run: whether it passed only on a retry, or failed and then passed with nothing mended."""
+    """For each judged run: whether it passed only on a retry, or failed and then passed with nothing changed."""
     found = [run.retried for run in runs]
-    for at in range(1, len(runs) - 1):
-        before, run, after = runs[at - 1 : at + 2]
-        found[at] |= run.state == "failed" and before.state == after.state == "passed"
     for at, (run, after) in enumerate(pairwise(runs)):
-        found[at] |= (
-            run.state == "failed"
-            and after.state == "passed"
-            and run.commit == after.commit is not None
-            and not run.regressed
-        )
+        if run.state == "failed" and after.state == "passed" and not run.regressed and run.setup == after.setup:
+            # In a busy repository each night has a new commit, so that alone does not excuse a lone failure.
+            alone = at > 0 and runs[at - 1].state == "passed"
+            found[at] = alone or run.commit == after.commit is not None
     return found
 
 

@@ -75,13 +75,15 @@ class Run:
     signature: str | None = None
     regressed: bool = False
     noise: bool = False
-    retried: bool = False  # it passed, but not at its first attempt
+    retried: bool = False  # it failed, and then passed with nothing changed
     seconds: float | None = None  # of its last attempt's run
     pool: str | None = None
     hardware: str | None = None
     variables: dict[str, Any] | None = None
     overridden: bool = False  # by --set
     dirty: bool | None = None  # whether its commit had uncommitted changes on top
+    setup: str | None = None  # a key of its code, gates and resources
+    unofficial: str | None = None  # why, in a few words
 
 
 WHOLE = -1
@@ -141,10 +143,11 @@ class Acceptance:
     position: int
     measure: str
     key: str  # the run's
-    value: float
+    value: float  # the new level
     created: float
     who: str
     note: str | None = None
+    seen: list[float] = field(default_factory=list)  # the values at that level so far, oldest first
 
 
 @dataclass(slots=True)

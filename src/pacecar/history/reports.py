@@ -19,7 +19,7 @@ from pacecar.verdicts.gates import Measure
 
 _RUN_KEYS = (
     *("batch", "created", "commit", "state", "cause", "reason", "signature", "regressed", "retried"),
-    *("official", "smoke", "in_baseline", "hardware", "variables", "pool"),
+    *("official", "unofficial", "smoke", "in_baseline", "hardware", "variables", "pool"),
 )
 _ABOUT_A_SCORE = ("stderr", "interval.low", "interval.high", "rows", "samples")
 _MOST_MEASURES = 20

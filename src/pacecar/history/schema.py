@@ -124,6 +124,8 @@ runs = Table(
     Column("variables", SortedJson),
     Column("overridden", Boolean, nullable=False),
     Column("dirty", Boolean),
+    Column("setup", Name),
+    Column("unofficial", Words),
     Index("runs_by_task", "key", "created"),
     Index("runs_by_name", "name", "created"),
 )
@@ -178,6 +180,7 @@ acceptances = Table(
     Column("created", Double, nullable=False),
     Column("who", Words, nullable=False),
     Column("note", Words),
+    Column("seen", Json, nullable=False),
     Index("acceptances_by_task", "key"),
 )
 

@@ -14,9 +14,9 @@ from dataclasses import asdict
 from itertools import islice
 from typing import Any
 
-from pacecar.core import ranges
-from pacecar.core.plan import MOST_RECORDED
-from pacecar.core.state import FAILED
+from pacecar.core import ranges, sources
+from pacecar.core.plan import MOST_RECORDED, Job, Plan
+from pacecar.core.state import FAILED, Attempt
 from pacecar.history import baselines
 from pacecar.history.model import (
     BATCH_GATES,
@@ -62,8 +62,36 @@ def regressed(task: TaskView) -> bool:
 
 
 def retried(task: TaskView) -> bool:
-    """Whether it passed only on a retry. A run that confirms is none."""
-    return task.state == "passed" and any(one.state == "failed" and not one.suspect for one in task.attempts)
+    """Whether it failed, and then passed with nothing changed. A regression is no such failure."""
+
+    def circumstances(attempt: Attempt) -> tuple[Any, ...]:
+        plan = _plan_of(task, attempt)
+        edits = [one for one in attempt.warnings or () if one.endswith(sources.EDITED)]  # a retry keeps the old plan
+        return setup(plan.job(task.index)), edits, plan.source.commit, plan.source.dirty, plan.require_history
+
+    return task.state == "passed" and any(
+        circumstances(one) == circumstances(task.attempts[-1])
+        for one in task.attempts
+        if one.state == "failed" and not one.suspect and not baselines.regressed(one.gates or [])
+    )
+
+
+def setup(job: Job) -> str:
+    """A key of what one changes to mend a job. A command's digest has paths in it, which differ between checkouts."""
+    code = job.command or job.digest, job.env, sorted(job.sources.values()), job.ready
+    judging = job.gates, job.metric_files, job.metric_patterns
+    return key_of(repr((code, judging, job.pool, job.resources, job.timeout, job.stall)))
+
+
+def why_unofficial(plan: Plan) -> str | None:
+    if plan.oneshot:
+        return "one-shot"
+    wanted = " or ".join(plan.baseline_branches)
+    return None if plan.on_baseline_branch else f"on {plan.source.branch or 'no branch'}, not {wanted}"
+
+
+def _plan_of(task: TaskView, attempt: Attempt) -> Plan:
+    return task.batch.plan_of(task.batch.state.workers[attempt.worker].revision)
 
 
 def summarise(view: BatchView) -> Record:
@@ -78,7 +106,7 @@ def summarise(view: BatchView) -> Record:
         indexes = list(islice(failed, 0 if plan.evaluating else _MOST_FAILURES))
     else:
         indexes = list(range(count))
-        record.runs += [_batch_gates(record.batch)] if record.batch.gates else []
+        record.runs += [_batch_gates(plan, record.batch)] if record.batch.gates else []
     masker = Masker(os.environ.get(name, "") for name in plan.secrets + plan.masked)
     for task in (TaskView(view, index) for index in indexes):
         detail = _detail(task)
@@ -123,7 +151,7 @@ def _batch(view: BatchView) -> BatchRow:
 def _run(task: TaskView, batch: BatchRow) -> Run:
     who, last = identity(task), task.attempts[-1] if task.attempts else None
     # A retry may come from another commit, or another branch.
-    plan = task.batch.plan_of(task.batch.state.workers[last.worker].revision) if last else task.batch.plan
+    plan = _plan_of(task, last) if last else task.batch.plan
     official = plan.on_baseline_branch and not plan.oneshot
     statuses = {gate["status"] for gate in task.gates}
     # Else a history that --require-history finds too short could never grow.
@@ -153,6 +181,8 @@ def _run(task: TaskView, batch: BatchRow) -> Run:
         variables=who.variables,
         overridden=who.overridden,
         dirty=plan.source.dirty,
+        setup=setup(plan.job(task.index)),
+        unofficial=why_unofficial(plan),
     )
 
 
@@ -178,7 +208,7 @@ def _detail(task: TaskView) -> Detail:
         task.gates,
         task.params,
         task.times,
-        task.attempts_json(),
+        [facts | {"suspect": one.suspect} for one, facts in zip(task.attempts, task.attempts_json(), strict=True)],
         {name: evidence.series[name].thinned(CURVE_POINTS) for name in curved},
         task.job.command,
         task.warnings,
@@ -209,7 +239,7 @@ def _whole(view: BatchView, batch: BatchRow) -> tuple[Run, Detail]:
     common = batch.failures[0] if batch.failures and not (broken and plan.evaluating) else None
     reason = f"{common['count']:,} failed: {common['signature']}" if common else "; ".join(broken)
     state = "cancelled" if batch.state == "cancelled" else "passed" if batch.passed else "failed"
-    run = _as_one_run(batch, EVALUATION if plan.evaluating else LARGE_MAP, state)
+    run = _as_one_run(plan, batch, EVALUATION if plan.evaluating else LARGE_MAP, state)
     run.in_baseline, run.seconds = batch.official and batch.passed, view.state.elapsed(batch.ended)
     run.pool, run.variables = plan.jobs[-1].pool, detail.params
     if state == "failed":
@@ -217,18 +247,20 @@ def _whole(view: BatchView, batch: BatchRow) -> tuple[Run, Detail]:
     return run, detail
 
 
-def _batch_gates(batch: BatchRow) -> tuple[Run, Detail]:
+def _batch_gates(plan: Plan, batch: BatchRow) -> tuple[Run, Detail]:
     """As a run of their own, so that they have a health and alerts."""
     reason = "; ".join(gate["message"] for gate in batch.gates if gate["status"] != "pass")
-    run = _as_one_run(batch, BATCH_GATES, "failed" if reason else "passed")
+    run = _as_one_run(plan, batch, BATCH_GATES, "failed" if reason else "passed")
     if reason:
         run.cause, run.reason, run.signature = "gate", reason, explain.signature(reason)
     return run, Detail(batch.id, WHOLE, gates=batch.gates)
 
 
-def _as_one_run(batch: BatchRow, task: str, state: str) -> Run:
+def _as_one_run(plan: Plan, batch: BatchRow, task: str, state: str) -> Run:
     run = Run(batch.id, WHOLE, batch.name, task, key_of(batch.name, task), batch.created, state, batch.official)
     run.smoke, run.commit, run.dirty, run.variables = batch.smoke, batch.commit, batch.dirty, {}
+    run.setup = key_of(sorted({setup(job) for job in plan.variants()}), [gate["gate"] for gate in batch.gates])
+    run.unofficial = why_unofficial(plan)
     return run
 
 

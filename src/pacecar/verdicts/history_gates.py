@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 from pacecar.core.plan import HistoryGate
@@ -13,6 +14,7 @@ from pacecar.verdicts import gates, trends
 
 # What a busy machine moves by itself, unless the gate has its own `min_change`.
 _FLOORS = {"seconds": (0.1, 0.01), "bytes": (8 << 20, 0.01)}
+_YOUNG, _YOUNG_REACH = 5, 9.2  # the points from which a level has a band of its own, and that band in sd
 
 
 @dataclass
@@ -23,6 +25,7 @@ class Past:
     earlier: list[float] = field(default_factory=list)
     red: list[float] = field(default_factory=list)  # the regressions since the last pass
     remark: str = ""  # on why it is short
+    accepted: list[float] = field(default_factory=list)  # those of `values` that were accepted
 
 
 def judge(gate: HistoryGate, evidence: gates.Evidence, past: Past) -> dict[str, Any]:
@@ -77,10 +80,31 @@ def _judgement(gate: HistoryGate, unit: str, past: Past, value: float) -> tuple[
         return found, statistics.fmean(past.values) if past.values else None
     own = gate.min_change is not None or gate.min_share is not None
     change, share = (gate.min_change or 0.0, gate.min_share or 0.0) if own else _FLOORS.get(unit, (0.0, 0.0))
+    change = max(change, _new_noise(past))
     found = trends.judge(
         past.values, value, gate.better, min_change=change, min_share=share, min_history=least, earlier=past.earlier
     )
     return found, trends.level(past.values, gate.better, min_change=change, min_share=share)
+
+
+def _new_noise(past: Past) -> float:
+    """A young level borrows the old one's noise, which is too little if the accepted change has added some."""
+    if len(past.accepted) < 2 or len(past.values) >= _YOUNG:
+        return 0.0
+    own, steps = statistics.stdev(past.accepted), [abs(b - a) for a, b in pairwise(past.earlier)]
+    return _YOUNG_REACH * own if not steps or own > 2 * statistics.median(steps) else 0.0
+
+
+def at_new_level(reds: list[list[dict[str, Any]]]) -> list[float]:
+    """The values to accept. `reds` has, for each red run since the last pass, its attempts' regressed verdicts.
+
+    A metric may have got worse twice, so earlier runs count only where they agree with the latest.
+    """
+    latest, first = [float(one["value"]) for one in reds[-1]], reds[0][0]
+    middle = statistics.median(latest)
+    near = max(abs(middle - first["level"]) / 4, (float(first["high"]) - float(first["low"])) / 2)
+    earlier = [float(one["value"]) for run in reds[:-1] for one in run if abs(one["value"] - middle) <= near]
+    return latest if trends.judge(earlier, middle, "either", min_history=3).status == "regressed" else earlier + latest
 
 
 def _until_recovered(red: list[float], level: float, low: float, high: float) -> tuple[float, float]:

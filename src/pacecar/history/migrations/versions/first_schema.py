@@ -68,6 +68,8 @@ def upgrade() -> None:
         sa.Column("variables", sa.Text),
         sa.Column("overridden", sa.Boolean, nullable=False),
         sa.Column("dirty", sa.Boolean),
+        sa.Column("setup", sa.String(64)),
+        sa.Column("unofficial", sa.Text),
     )
     op.create_table(
         "details",
@@ -111,6 +113,7 @@ def upgrade() -> None:
         sa.Column("created", sa.Double, nullable=False),
         sa.Column("who", sa.Text, nullable=False),
         sa.Column("note", sa.Text),
+        sa.Column("seen", sa.Text, nullable=False),
     )
     op.create_table(
         "triages",
