@@ -444,3 +444,18 @@ def test_an_unstable_job_is_marked_as_such(hook):
         False,
     )
     assert "so this does not fail the batch" in post["text"]
+
+
+def test_a_pass_at_an_accepted_level_is_no_recovery(hook):
+    report = """echo '{"speed": 50}' >> $PACECAR_EVENTS"""
+    nightly({"run": report, "gates": [{"metric": "speed", "better": "higher"}], "notify": ["${env:HOOK}"]})
+    bring_history([100] * 5, task="train")
+    night(gates=["speed > 1"])
+    cli("accept", "nightly", "--note", "a larger model")
+    night()
+    with connected() as history:
+        began, passed = (row.content for row in history.fetch(Letter, schema.letters.select().order_by("created")))
+    assert "--gate 'speed > 1'" in began["groups"][0]["command"]
+    assert hook.changes()[-1] == [("accepted", "train")]
+    assert passed["subject"] == "[nightly] train passed at an accepted level"
+    assert "accepted speed of train at 50: a larger model" in wording.body(passed, wording.PLAIN)

@@ -8,6 +8,8 @@ from pacecar.history.model import Run, Watch
 
 BEGAN, CHANGED, RECOVERED, MISSED, DROPPED = "began", "changed", "recovered", "missed", "dropped"
 ENDED, BISECTED, TEST = "ended", "bisected", "test"
+ACCEPTED = "accepted"  # it passes again, but only since its regression was accepted
+PASSING = (RECOVERED, ACCEPTED)
 
 
 def follow(watch: Watch, run: Run, after: int, quiet: bool) -> tuple[Watch, str | None]:

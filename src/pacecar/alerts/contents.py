@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pacecar.alerts import changes
@@ -11,20 +12,27 @@ from pacecar.core.terminal import one_line
 from pacecar.core.units import plural, show_duration
 from pacecar.history import queries
 from pacecar.history.database import History
-from pacecar.history.model import WHOLE, BatchRow, Detail, Run, Watch
+from pacecar.history.model import WHOLE, Acceptance, BatchRow, Detail, Run, Watch
+from pacecar.verdicts import gates
 
 Content = dict[str, Any]
 
 MOST_GROUPS, MOST_TASKS = 20, 50  # in a letter, and named in a group
 _LOG_LINES, _LOG_SIZE = 20, 2000
-_ORDER = (changes.BEGAN, changes.CHANGED, changes.MISSED, changes.RECOVERED)
-_WORDS = {changes.BEGAN: "began failing", changes.CHANGED: "failing for a new reason", changes.MISSED: "did not run"}
+_ORDER = (changes.BEGAN, changes.CHANGED, changes.MISSED, *changes.PASSING)
+_WORDS = {
+    changes.BEGAN: "began failing",
+    changes.CHANGED: "failing for a new reason",
+    changes.MISSED: "did not run",
+    changes.ACCEPTED: "passed at an accepted level",
+}
 
 
 class News(NamedTuple):
     change: str
     run: Run
     watch: Watch
+    accepted: Sequence[Acceptance] = ()
 
 
 class Evidence:
@@ -70,12 +78,12 @@ def of_news(batch: BatchRow, news: list[News], evidence: Evidence) -> Content:
         subject = f"{who} {words_for(first.change)}" + (f": {why}" if why else "")
     subject = subject if any(one.run.stable for one in news) else f"(unstable) {subject}"
     content = about(batch, subject, [_group(batch, own, evidence) for _, own in ordered])
-    threads = {one.watch.thread for one in news if one.change in (changes.CHANGED, changes.RECOVERED)}
+    threads = {one.watch.thread for one in news if one.change in (changes.CHANGED, *changes.PASSING)}
     return content | {"thread": threads.pop() if len(threads) == 1 and changes.BEGAN not in counts else None}
 
 
 def _group(batch: BatchRow, news: list[News], evidence: Evidence) -> Content:
-    change, run, watch = news[0]
+    change, run, watch, _ = news[0]
     group = {
         "change": change,
         "tasks": [one.run.task for one in news[:MOST_TASKS]],
@@ -83,15 +91,17 @@ def _group(batch: BatchRow, news: list[News], evidence: Evidence) -> Content:
         "reason": run.reason,
         "stable": run.stable,
     }
+    if change == changes.ACCEPTED:
+        group["lines"] = [_accepted(one.run, taken) for one in news[:10] for taken in one.accepted]
     if run.state != "failed":
-        return group | {"failures": watch.failures} if change == changes.RECOVERED else group
-    gates = [gate for gate in evidence.details[run.position].gates if gate["status"] not in ("pass", "learning")]
+        return group | {"failures": watch.failures} if change in changes.PASSING else group
+    broken = [gate for gate in evidence.details[run.position].gates if gate["status"] not in ("pass", "learning")]
     return group | {
         "index": run.position,
         "signature": run.signature,
         "cause": run.cause,
         "failures": watch.failures,
-        "gates": [{key: gate.get(key) for key in ("gate", "value", "message", "low", "high")} for gate in gates[:10]],
+        "gates": [{key: gate.get(key) for key in ("gate", "value", "message", "low", "high")} for gate in broken[:10]],
         "good_commit": watch.good_commit,
         "bad_commit": watch.bad_commit,
         "dirty": bool(run.dirty),
@@ -101,11 +111,18 @@ def _group(batch: BatchRow, news: list[News], evidence: Evidence) -> Content:
     }
 
 
+def _accepted(run: Run, one: Acceptance) -> str:
+    level = gates.show(one.value, gates.parse_measure(one.measure).unit)
+    return f"{one.who} accepted {one.measure} of {run.task} at {level}" + f": {one.note}" * bool(one.note)
+
+
 def command_for(batch: BatchRow, task: str | None) -> str:
     """That reproduces it."""
     recipe = batch.recipe or {}
     words = ["pacecar", "run", "--oneshot", *["--smoke"] * batch.smoke]
-    words += [word for pair in recipe.get("chosen", {}).get("vars", {}).items() for word in ("--set", "=".join(pair))]
+    chosen = recipe.get("chosen", {})
+    words += [word for pair in chosen.get("vars", {}).items() for word in ("--set", "=".join(pair))]
+    words += [word for gate in chosen.get("gates", ()) for word in ("--gate", gate)]
     if "suite" in recipe:
         words += [recipe["suite"], *(["-k", task] if task else [])]
     else:

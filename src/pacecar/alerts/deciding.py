@@ -7,15 +7,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import sqlalchemy as sa
 
 from pacecar.alerts import changes, contents
 from pacecar.alerts.contents import News
 from pacecar.core.plan import Alerting
-from pacecar.history import database, queries, schema, triage
+from pacecar.history import baselines, database, queries, schema, triage
 from pacecar.history.database import History
-from pacecar.history.model import BATCH_GATES, BatchRow, Hunt, Letter, Run, Snooze, Watch, key_of
+from pacecar.history.model import BATCH_GATES, Acceptance, BatchRow, Hunt, Letter, Run, Snooze, Watch, key_of
 
 ABSENCE = 8 * 86400.0  # a little longer than a weekly schedule leaves
 
@@ -61,13 +62,20 @@ class _Facts:
     evidence: contents.Evidence
     muted: set[str]
     snoozed: dict[str, float]
+    acceptances: list[Acceptance]
 
     @classmethod
     def of(cls, history: History, batch: BatchRow) -> _Facts:
         runs = queries.runs_of_batch(history, batch.id)
         muted = {key for key, one in triage.of_name(history, batch.name).items() if one.muted}
         snoozed = {one.job: one.until for one in snoozes(history, batch.name)}
-        return cls(batch, [run for run, _ in runs], contents.Evidence(history, runs), muted, snoozed)
+        accepted = baselines.accepted_in(history, batch.id)
+        return cls(batch, [run for run, _ in runs], contents.Evidence(history, runs), muted, snoozed, accepted)
+
+    def accepted(self, run: Run, since: float) -> list[Acceptance]:
+        """The levels accepted since then, at which the run's metrics have stayed."""
+        usual = {gate["measure"] for gate in self.evidence.details[run.position].gates if _stayed(gate)}
+        return [one for one in self.acceptances if one.key == run.key and one.created >= since and one.measure in usual]
 
     def quiet(self, run: Run) -> bool:
         until = max(alerting(self.batch, run.task).snooze or 0, self.snoozed.get(job_of(run.task), 0))
@@ -85,6 +93,10 @@ class _Facts:
         """Who follows a task that failed. None if none did."""
         failed = [run for run in self.runs if run.state == "failed"]
         return {one for run in failed for one in alerting(self.batch, run.task).to} if failed else None
+
+
+def _stayed(gate: dict[str, Any]) -> bool:
+    return gate.get("trend") not in (None, "improved")
 
 
 def _of_end(facts: _Facts) -> list[Letter]:
@@ -127,8 +139,11 @@ def _follow(facts: _Facts, runs: dict[str, Run], watches: dict[str, Watch]) -> t
         before = watches.get(key) or Watch(key, batch.name, run.task, batch.smoke)
         watch, change = changes.follow(before, run, alerting(batch, run.task).after, facts.quiet(run))
         followed[key] = replace(watch, thread=thread_of(batch)) if change == changes.BEGAN else watch
-        if change:
-            news.append(News(change, run, before if change == changes.RECOVERED else followed[key]))
+        if change == changes.RECOVERED:
+            accepted = facts.accepted(run, before.created)
+            news.append(News(changes.ACCEPTED if accepted else change, run, before, accepted))
+        elif change:
+            news.append(News(change, run, followed[key]))
     return followed, news
 
 
@@ -145,7 +160,7 @@ def _absent(batch: BatchRow, runs: dict[str, Run], watches: dict[str, Watch]) ->
 def _hunts(batch: BatchRow, news: list[News]) -> Iterable[Hunt]:
     """One task stands for its job's like failures."""
     found: dict[tuple[str, str | None], Hunt] = {}
-    for _, run, watch in news:
+    for _, run, watch, _ in news:
         if run.regressed and alerting(batch, run.task).bisect and watch.good_commit != watch.bad_commit:
             hunt = Hunt(key_of(batch.id, run.task), batch.name, run.task, batch.id, time.time(), watch.thread or "")
             found.setdefault((job_of(run.task), run.signature), hunt)

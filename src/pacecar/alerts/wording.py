@@ -48,14 +48,14 @@ def _lines(group: Content, style: Style, logs: bool) -> Iterator[str]:
         named = ", ".join(map(style.words, group["tasks"][:_NAMED]))
         more = f" and {group['count'] - _NAMED:,} more" if group["count"] > _NAMED else ""
         yield f"{style.bold}{words_for(group['change']).capitalize()}:{style.bold} {named}{more}"
-    if group["reason"] and group["change"] != changes.RECOVERED:
+    if group["reason"] and group["change"] not in changes.PASSING:
         yield (f"Reason ({group['cause']}): " if group.get("cause") else "") + style.words(group["reason"])
     yield from map(style.words, group.get("lines", ()))
     for gate in group.get("gates", ()):
         told = gate["message"].removesuffix(".") in group["reason"]
         yield f"Gate: {style.words(gate['gate'])}" + ("" if told else f": {style.words(gate['message'])}")
     if group.get("failures", 0) > 1:
-        tense = "had" if group["change"] == changes.RECOVERED else "has"
+        tense = "had" if group["change"] in changes.PASSING else "has"
         yield f"It {tense} failed {group['failures']:,} times in a row."
     if group.get("cause") and not group["stable"]:
         yield f"Its job has {style.words('stable: false')}, so this does not fail the batch."
