@@ -9,6 +9,7 @@ import pytest
 from helpers import AWAIT, cli, go, status, suite, until, write
 
 import pacecar
+from pacecar.display import summary
 
 
 class Terminal:
@@ -150,3 +151,9 @@ def test_a_notebook_kernel(tmp_path, monkeypatch):
     assert ("<table>" in table["text/html"], "&lt;b&gt;" in table["text/html"]) == (True, True)
     assert "train: 1 passed" in [update["text/plain"] for update in data["update_display_data"]]
     assert pacecar.load("train").status()["passed"]
+
+
+def test_a_row_has_its_broken_gates_first_and_no_message_twice():
+    judged = [("pass", "loss is 2"), ("pass", "acc is 0.8 in a.csv"), ("fail", "acc is 0.8 in a.csv, which is worse")]
+    said = summary.gate_messages([{"status": status, "message": message} for status, message in judged])
+    assert said == ["acc is 0.8 in a.csv, which is worse", "loss is 2"]

@@ -163,9 +163,9 @@ def test_no_false_green():
     cli("run", status=1)
     found = tasks()
     assert [(task["cause"], len(task["attempts"])) for task in found.values()] == [("gate", 1)] * 5 + [(None, 1)]
-    assert (
-        found["swallowed"]["reason"]
-        == "loss is missing. It reported no metrics, and wrote no file of them. It printed a traceback: KeyError: 'lr'"
+    assert found["swallowed"]["reason"] == (
+        "loss is missing. It reported no metrics. No file in $PACECAR_OUTPUT_DIR has any. Write them there, or list"
+        " their path under `metrics:`. It printed a traceback: KeyError: 'lr'"
     )
     assert "Did you mean 'accuracy'" in found["misspelt"]["reason"]
     assert [(gate["status"], gate["value"]) for gate in found["diverged"]["gates"]] == [("fail", "nan")] * 3

@@ -10,8 +10,10 @@ from helpers import cli, commit, go, json_of, suite, write
 
 import pacecar
 from pacecar.core import dates
-from pacecar.history import exporting, health, queries
+from pacecar.display import histories
+from pacecar.history import exporting, grids, health, keeping, queries, reports
 from pacecar.history.database import connected
+from pacecar.history.model import Run
 
 
 def test_health():
@@ -34,6 +36,60 @@ def test_a_pass_after_a_retry_is_flaky():
     suite("name: nightly\njobs: {job: {run: 'test $PACECAR_ATTEMPT = 2', retries: 1, backoff: 0}}")
     cli("run")
     assert json_of("history", "nightly")["tasks"][0]["health"]["status"] == "flaky"
+
+
+def statuses():
+    with keeping.caught_up() as history:
+        return reports.of_names(history)["names"][0]["health"]
+
+
+def test_a_mended_function_is_not_flaky():
+    for function in (lambda x: x, lambda x: pacecar.log(a=x, b=x)):
+        batch = pacecar.map(function, [1], name="sweep", gates=["a > 0", "b > 0"], resume=True, display=False)
+        if not batch.wait()["passed"]:
+            assert batch[0].reason == (
+                "a is missing. It reported no metrics; b is missing. It reported no metrics."
+                " Call pacecar.log in the function: what it returns is not gated"
+            )
+            said = cli("status").stdout
+            assert ("pacecar retry" in said, "resume=True" in said) == (False, True)
+    assert (len(batch[0].attempts), statuses()) == (2, {"passing": 1})
+
+
+def test_a_script_that_was_mended_before_a_retry_is_not_flaky():
+    suite("name: nightly\njobs: {job: {run: sh job.sh}}")
+    write("job.sh", "exit 1")
+    (batch := pacecar.run(display=False)).wait()
+    write("job.sh", "true")
+    batch.retry()
+    assert (batch.wait()["passed"], statuses()) == (True, {"passing": 1})
+
+
+def test_a_job_that_was_mended_between_batches_is_no_flake_in_the_grid():
+    commit()
+    for command in ("'false'", "'true'"):
+        suite(f"name: nightly\njobs: {{mended: {{run: {command}}}, shaky: {{run: test -e go}}}}")
+        pacecar.run(display=False).wait()
+        go()
+    with connected() as history:
+        by_task = grids.runs_of(history, "nightly", grids.stamps(history, "nightly", 9))
+    assert [health.flakes(by_task[task]) for task in ("mended", "shaky")] == [[False, False], [True, False]]
+
+
+@pytest.mark.parametrize(("facts", "flake"), [({}, True), ({"setup": "old"}, False), ({"regressed": True}, False)])
+def test_a_lone_failure_is_a_flake_unless_it_has_a_reason(facts, flake):
+    good, bad = Run("", 0, "n", "t", "", 0, "passed"), Run("", 0, "n", "t", "", 0, "failed", **facts)
+    assert health.flakes([good, bad, good]) == [False, flake, False]
+
+
+def test_a_narrow_terminal_keeps_the_values_and_the_reason():
+    row = {"date": int(time.time()), "commit": "c" * 40, "state": "failed", "reason": "the loader hung", "speed": 7}
+    cli("import", write("past.json", json.dumps([row])), "--name", "n", "--task", "t")
+    with connected() as history:
+        report = reports.of_name(history, "n", None, None, 30)
+    *_, header, run, reason, key = (line.plain for line in histories.task(report, 40))
+    assert (header.split(), run[-1], reason.strip()) == (["DATE", "COMMIT", "speed"], "7", "the loader hung")
+    assert "▼ regressed" in key
 
 
 def test_shifts_come_with_their_commits_and_a_sparkline():
@@ -91,6 +147,8 @@ def test_compare(monkeypatch, tmp_path):
     found = json_of("compare", "nightly~1", "nightly")
     assert (found["packages"], found["setting"]) == ({"widget": ["1.0", "2.0"]}, {"commit": commits})
     assert [found["tasks"]["job"][key] for key in ("metrics", "params")] == [{"loss": [0.2, 0.1]}, {"lr": [0.2, 0.1]}]
+    found["tasks"]["job"]["metrics"]["jitter"] = [0.18221, 0.18219]
+    assert not any("jitter" in line.plain for line in histories.comparison(found))
     said = cli("compare", "nightly~1", "last").stdout
     assert ("(-50.0%)" in said, "time.run" in said, "depth" in said) == (True, True, False)
 

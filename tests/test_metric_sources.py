@@ -8,6 +8,7 @@ import pytest
 from helpers import AWAIT, cli, go, kill, processes_of, status, strict_json, suite, tasks, until, write
 
 import pacecar
+from pacecar.examiner.sharing import Listers
 
 
 def test_files_in_the_output_folder_are_read_without_being_listed():
@@ -67,11 +68,13 @@ def test_yesterdays_file_does_not_count():
           idle: {run: 'true', metrics: [reports/*.json]}
           linked: {run: ln -s "$PWD/reports/result.json" "$PACECAR_OUTPUT_DIR"}
           idle2: {run: 'true', metrics: [nowhere/*.csv]}
+          named: {run: 'true', metrics: [accuracy]}
     """)
     os.utime("reports/result.json", (1e9, 1e9))
     cli("run", status=1)
     found = tasks()
-    assert [task["cause"] for task in found.values()] == ["gate"] * 3
+    assert [task["cause"] for task in found.values()] == ["gate"] * 4
+    assert found["named"]["reason"].endswith("No file matches accuracy. `metrics` lists files, not names")
     assert found["idle"]["reason"].endswith("reports/result.json was not written during this attempt")
     assert found["idle2"]["reason"].endswith("No file matches nowhere/*.csv")
 
@@ -190,3 +193,9 @@ def test_the_metrics_command():
     words = cli("metrics", "run").stdout.split()
     assert {"loss", "metrics.csv", "lr", "0.1"} <= set(words)
     assert "notes.txt" in cli("metrics", write("notes.txt", "hello"), status=2).stderr
+
+
+@pytest.mark.parametrize("pattern", ["/w/{}/*.json", "/w/*/{}/[!x].json", "/**/{}/**/r.json"])
+def test_a_file_is_held_against_only_the_tasks_that_may_list_it(pattern):
+    listers = Listers({task: [pattern.format(task)] for task in range(1000)} | {1000: ["/w"]})
+    assert listers.of("/w/77/r.json" if pattern.startswith("/w/{") else "/w/a/77/r.json") == [77, 1000]

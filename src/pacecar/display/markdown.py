@@ -47,7 +47,7 @@ def _blocks(view: BatchView) -> Iterator[str]:
 
 
 def _row(task: TaskView) -> str:
-    said = task.reason or "; ".join(gate["message"] for gate in task.gates) or board.metrics_text(task)
+    said = task.reason or "; ".join(summary.gate_messages(task.gates)) or board.metrics_text(task)
     state = f"{_MARKS.get(task.state, '')} {task.state}".strip() + (f" ({task.cause})" if task.cause else "")
     times = (show_duration(task.times[part]) for part in ("queued", "run"))
     title, said = (markup.code(text).replace("|", "\\|") for text in (task.title, said))

@@ -10,6 +10,7 @@ from typing import Any
 
 from rich.text import Text
 
+from pacecar.core import ranges
 from pacecar.core.state import CANCELLED, FAILED
 from pacecar.core.units import plural, show_duration
 from pacecar.display import board, console, scores
@@ -69,8 +70,15 @@ def _figures(view: BatchView, metrics: dict[str, Any]) -> Iterator[Text]:
         yield Text(f"  score by step  {before:.4g} {curve} {after:.4g}  (steps {first:,} to {last:,})")
 
 
+def gate_messages(gates: list[dict[str, Any]]) -> list[str]:
+    """The broken ones first, since a row may be cut. One that only begins another is left out."""
+    ordered = sorted(gates, key=lambda gate: gate["status"] in ("pass", "learning"))
+    said = list(dict.fromkeys(gate["message"] for gate in ordered))
+    return [one for one in said if not any(other != one and other.startswith(one) for other in said)]
+
+
 def _row(task: TaskView) -> list[console.Cell]:
-    gated = [gate["message"] for gate in task.gates if gate["value"] is not None]
+    gated = gate_messages([gate for gate in task.gates if gate["value"] is not None])
     run = task.times["run"]
     return [
         console.state(task.state),
@@ -128,16 +136,27 @@ def _next_steps(view: BatchView) -> list[tuple[str, str]]:
     elif view.orphaned or (view.ended and state.cancelled):
         steps.append((f"pacecar resume {view.id}", "keep what has finished, and run the rest"))
     elif view.ended and state.any(FAILED, CANCELLED):
-        steps.append((f"pacecar retry {view.id}", "run again what did not pass, as it was submitted"))
+        if hopeful := not _only_metrics_are_missing(view):
+            steps.append((f"pacecar retry {view.id}", "run again what did not pass, as it was submitted"))
         if view.header.kind != "command":
             suite = view.header.kind == "suite"
             again = _run_command(view) if suite else f"name={view.name!r}, resume=True"
-            steps.append((again, f"the same, with your changes to the {'suite file' if suite else 'function'}"))
+            what = "the same" if hopeful else "run again what did not pass"
+            steps.append((again, f"{what}, with your changes to the {'suite file' if suite else 'function'}"))
     elif view.ended and state.codes:
         steps.append((f"pacecar tasks {view.id}", "times and metrics"))
     elif not view.ended:
         steps.append((f"pacecar logs {view.id} -f", "follow the output"))
     return steps
+
+
+def _only_metrics_are_missing(view: BatchView) -> bool:
+    """Then the same job would fail in the same way."""
+    failed = (TaskView(view, index) for index in ranges.each(ranges.where(view.state.codes, [FAILED, CANCELLED])))
+    return all(
+        task.cause == "gate" and any(gate["value"] is None and " is missing." in gate["message"] for gate in task.gates)
+        for task in failed
+    )
 
 
 def _run_command(view: BatchView) -> str:

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 Verdict = dict[str, Any]  # the fields of the settled attempt
 HOLDING = ("pass", "learning")
 DAMAGED = "its record was damaged"
+_FOR_A_FUNCTION = "Call pacecar.log in the function: what it returns is not gated."
+_FOR_A_COMMAND = "No file in $PACECAR_OUTPUT_DIR has any. Write them there, or list their path under `metrics:`."
 
 
 def guarded(judge: Callable[[], Verdict]) -> Verdict:
@@ -76,6 +78,8 @@ class Case:
         if not (broken := [gate for gate in judged if gate["status"] not in holding]):
             return verdict
         reason = "; ".join(dict.fromkeys(gate["message"].removesuffix(".") for gate in broken))
+        for advice in (f". {one[:-1]}" for one in (_FOR_A_COMMAND, _FOR_A_FUNCTION)):  # once is enough
+            reason = reason.replace(advice, "", max(0, reason.count(advice) - 1))
         if any(gate["value"] is None for gate in broken):  # the script may have caught its own crash
             from pacecar.verdicts import explain
 
@@ -106,6 +110,7 @@ class Case:
             doubt,
             self.ending.granted + max(0.0, self.ending.startup),
             self._remark(),
+            _FOR_A_FUNCTION if self.job.command is None else _FOR_A_COMMAND,
         )
 
     @cached_property
@@ -118,7 +123,10 @@ class Case:
         if old := self.detail.get("unwritten"):
             return f"{old[0]} was not written during this attempt."
         if self.job.metric_files and not self.detail.get("listed"):
-            return f"No file matches {' or '.join(self.job.metric_files)}."
+            named = any("*" not in path for path in self.job.metric_files)
+            return (
+                f"No file matches {' or '.join(self.job.metric_files)}." + " `metrics` lists files, not names." * named
+            )
         return ""
 
     def _with_warnings(self, verdict: Verdict) -> Verdict:

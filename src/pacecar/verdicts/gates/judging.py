@@ -26,6 +26,7 @@ class Evidence:
     doubt: Callable[[str], str | None] = lambda metric: None  # why a metric's values may not be all that it had
     began: float | None = None  # the run, by the clock of the points' times
     remark: str = ""  # on why a metric may be missing
+    advice: str = ""  # for a task that has no metrics at all, if there is no remark
 
 
 class Unjudged(Exception):
@@ -72,8 +73,8 @@ def measure(what: Measure, evidence: Evidence) -> float:
         raise Unjudged(f"{what.metric} cannot be judged: {doubt}", "error")
     if (series := evidence.series.get(what.metric)) is None:
         own = [name for name in evidence.series if name not in BUILT_IN or "." in what.metric]
-        hint = suggest(what.metric, own, "metrics") if own else "It reported no metrics, and wrote no file of them."
-        raise Unjudged(f"{what.metric} is missing. {hint} {evidence.remark}".rstrip())
+        hint = suggest(what.metric, own, "metrics") if own else "It reported no metrics."
+        raise Unjudged(f"{what.metric} is missing. {hint} {evidence.remark or evidence.advice * (not own)}".rstrip())
     if len(series.values) <= what.skip:
         raise Unjudged(f"{what.metric} has {plural(len(series.values), 'value')}, and the gate skips {what.skip}")
     if what.target:
