@@ -9,8 +9,10 @@ from helpers import cli, commit, git, json_of, start_cli, suite, tasks, until, w
 
 import pacecar
 from pacecar.bisection import questions
+from pacecar.bisection.bisecting import Bisection
 from pacecar.bisection.search import Outcome, Search
 from pacecar.history.database import connected
+from pacecar.submit import start
 
 
 def checkout():
@@ -128,6 +130,28 @@ def test_an_interruption_leaves_no_worktree_and_nothing_running(tmp_path):
     bisecting.communicate()
     assert (bisecting.returncode, checkout()) == (130, before)
     assert "running" not in [batch.status()["state"] for batch in pacecar.batches()]
+
+
+def test_an_interruption_as_a_batch_begins_stops_that_batch(tmp_path, monkeypatch):
+    history_of("true", f"test -e {tmp_path}/hang && sleep 100; exit 1")
+    before, begin = checkout(), start.begin
+    (tmp_path / "hang").touch()
+    with connected() as history:
+        bisection = Bisection(questions.ask(history, "nightly", None), print)
+    monkeypatch.setattr(start, "begin", lambda submission: (begin(submission), signal.raise_signal(signal.SIGINT))[0])
+    with pytest.raises(KeyboardInterrupt):
+        bisection.run(2)
+    newest, *others = pacecar.batches()
+    assert (newest.status()["state"] != "running", len(others), checkout()) == (True, 2, before)
+    assert ["(bisect)" in cli("ls", *flags).stdout for flags in ([], ["--all"])] == [False, True]
+
+
+def test_a_jobs_name_in_place_of_its_suites():
+    suite("name: nightly\njobs: {train: {run: 'true'}}")
+    pacecar.run(display=False).wait()
+    pacecar.map(abs, [1], name="train", pool="inline", display=False).wait()
+    said = cli("bisect", "train", status=2).stderr
+    assert ("is a map" in said, "pacecar bisect nightly train" in said) == (True, True)
 
 
 def searched(measure, count=30, width=3):

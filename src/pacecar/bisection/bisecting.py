@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
+import signal
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,6 +39,34 @@ class _Trial:
     worktree: Path
     view: BatchView
     tries: int
+
+
+@contextlib.contextmanager
+def _deferring_interruptions() -> Iterator[list[int]]:
+    """Notes Ctrl-C or SIGTERM, which takes effect at the end. A second one does at once.
+
+    Raised while a batch or a worktree is being made, it would leave one that nothing knows to clear away.
+    A signal mask would not do, since the batches would inherit it.
+    """
+    caught: list[int] = []
+    before = {one: signal.getsignal(one) for one in (signal.SIGINT, signal.SIGTERM)}
+
+    def restore() -> None:
+        for one, handler in before.items():
+            signal.signal(one, handler)
+
+    def note(number: int, frame: object) -> None:
+        caught.append(number)
+        restore()
+
+    for one in (one for one, handler in before.items() if handler != signal.SIG_IGN):
+        signal.signal(one, note)
+    try:
+        yield caught
+    finally:
+        restore()
+        if caught:
+            signal.raise_signal(caught[0])
 
 
 class Bisection:
@@ -82,22 +112,23 @@ class Bisection:
 
     def _measure(self, commits: list[int], width: int, top: Path) -> None:
         waiting, going = [(commit, 1) for commit in commits], list[_Trial]()
-        try:
-            while waiting or going:
-                while waiting and len(going) < width:
-                    commit, tries = waiting.pop(0)
-                    going += [] if commit in self._search.skipped else self._start(commit, tries, top)
-                time.sleep(0.05)
-                for trial in list(going):
-                    trial.view.refresh()
-                    if trial.view.ended or trial.view.orphaned:
-                        waiting += self._take(trial)
-                        going.remove(trial)
-                        self._repository.remove_worktree(trial.worktree)
-        finally:
-            for trial in going:
-                control.cancel(trial.view, None)
-                self._repository.remove_worktree(trial.worktree)
+        with _deferring_interruptions() as interrupted:
+            try:
+                while (waiting or going) and not interrupted:
+                    while waiting and len(going) < width and not interrupted:
+                        commit, tries = waiting.pop(0)
+                        going += [] if commit in self._search.skipped else self._start(commit, tries, top)
+                    time.sleep(0.05)
+                    for trial in list(going):
+                        trial.view.refresh()
+                        if trial.view.ended or trial.view.orphaned:
+                            waiting += self._take(trial)
+                            going.remove(trial)
+                            self._repository.remove_worktree(trial.worktree)
+            finally:
+                for trial in going:
+                    control.cancel(trial.view, None)
+                    self._repository.remove_worktree(trial.worktree)
 
     def _start(self, commit: int, tries: int, top: Path) -> list[_Trial]:
         """Each run has a worktree of its own, so that none finds what another left."""

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import shlex
 from dataclasses import dataclass
 
 from pacecar.core.errors import ConfigError
-from pacecar.history import baselines, courses, health, queries, trends
+from pacecar.history import baselines, courses, finding, health, queries, trends
 from pacecar.history.database import History
 from pacecar.history.model import BATCH_GATES, BatchRow, Run
 from pacecar.history.queries import Measured
@@ -14,6 +15,7 @@ from pacecar.verdicts import gates
 from pacecar.verdicts.gates import Measure
 
 NOISY_REPEATS = 3
+_CALLS = {"map": "a map", "evaluation": "an evaluation"}
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ def ask(
     good: str | None = None,
     bad: str | None = None,
 ) -> Question:
-    name = queries.find_batch(history, name).name
+    name = _name(history, name)
     task = _task(history, name, task)
     everything = queries.runs_of_task(history, name, task, 1000, runs.c.state.in_(("passed", "failed")))
     judged = {run.batch for run in health.judged(one.run for one in everything)}
@@ -50,9 +52,9 @@ def ask(
     measure = trends.choose(own, metric) if metric else _regressed(own[-1])
     if not (ends := _ends(own, measure)) and not good:
         what = (
-            f"{measure.key} shows no lasting shift in {task}"
+            f"{measure.key} shows no lasting shift in {task} of {name}"
             if measure
-            else f"{task} is not failing on the baseline branch"
+            else f"{task} of {name} is not failing on the baseline branch"
         )
         raise ConfigError(f"{what}, so there is nothing to bisect. To bisect anyway, pass --good and --bad.")
     last_good, first_bad = ends or (None, None)
@@ -68,6 +70,25 @@ def ask(
     flaky = any(health.flakes(health.judged(one.run for one in own))[-health.RECENT :])
     repeat, edited = NOISY_REPEATS if measure or flaky else 1, [end for end, run in taken.items() if run and run.dirty]
     return Question(batch, task, good, bad, measure, _worse(own, measure) if measure else 1, repeat, edited)
+
+
+def _name(history: History, reference: str) -> str:
+    try:
+        batch = queries.find_batch(history, reference)
+    except ConfigError as error:
+        raise ConfigError(f"{error}{_if_a_job(history, reference)}") from None
+    if batch.kind in _CALLS and not any(one.recipe for one in queries.batches_of(history, batch.name, health.RECENT)):
+        said = f"{batch.name} ({batch.id}) is {_CALLS[batch.kind]}. Only a suite's task, or a command, can be bisected."
+        raise ConfigError(said + _if_a_job(history, reference))
+    return batch.name
+
+
+def _if_a_job(history: History, word: str) -> str:
+    """A sentence to add, where a job's name was given in place of its suite's."""
+    for batch in (one for one in reversed(queries.names(history)) if one.kind == "suite"):
+        if any(word in (run.task, queries.job_of(run.task)) for run in finding.runs_in(history, batch.id)):
+            return f" For the job of that name, run: {shlex.join(['pacecar', 'bisect', batch.name, word])}"
+    return ""
 
 
 def _regressed(run: Measured) -> Measure | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import time
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from pacecar.core.terminal import shorten
 
 if TYPE_CHECKING:
     from pacecar.display.console import Cell
+    from pacecar.store.home import Header
     from pacecar.view.batches import BatchView
     from pacecar.view.tasks import TaskView
 
@@ -24,7 +26,7 @@ _STATES = ("waiting", "queued", "running", "held", "passed", "failed", "cancelle
 @click.option(
     "-n", "most", type=click.IntRange(1), metavar="N", help="Only the newest N. Default: 20; all with --json."
 )
-@click.option("--all", "-a", "everything", is_flag=True, help="Every batch.")
+@click.option("--all", "-a", "everything", is_flag=True, help="Every batch, those of bisections too.")
 @arguments.as_json
 def ls(most: int | None, everything: bool, as_json: bool) -> None:
     """List batches, newest first. With --json, one object a line."""
@@ -32,6 +34,7 @@ def ls(most: int | None, everything: bool, as_json: bool) -> None:
     from pacecar.view.batches import BatchView
 
     headers = home.headers()
+    headers = headers if everything or as_json else [one for one in headers if not _is_spent(one)]
     shown = headers[: most or (None if everything or as_json else 20)]
     rows = []
     for header in shown:
@@ -48,6 +51,15 @@ def ls(most: int | None, everything: bool, as_json: bool) -> None:
             arguments.note("There are no batches yet. Try: pacecar run -- echo hello")
         elif len(shown) < len(headers):
             arguments.note(f"and {len(headers) - len(shown):,} older: pacecar ls --all")
+
+
+def _is_spent(header: Header) -> bool:
+    """One bisection leaves a dozen batches, which would crowd out the user's own."""
+    from pacecar.view.batches import BatchView
+
+    with contextlib.suppress(PacecarError):
+        return header.kind == "bisection" and BatchView(header).ended
+    return False
 
 
 def _batch_row(view: BatchView) -> list[Cell]:
