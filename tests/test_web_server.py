@@ -12,13 +12,13 @@ import time
 from urllib.parse import quote
 
 import pytest
-from helpers import AWAIT, cli, go, suite, until
+from helpers import AWAIT, ROOT, cli, go, suite, until
 from test_web_rig import Place, invented, server_of_place, serving  # noqa: F401 (a fixture)
 
 import pacecar
 from pacecar.core.placeholders import fill
 from pacecar.view.windows import Text
-from pacecar.web import actions, app, colours
+from pacecar.web import actions, api, app, colours
 from pacecar.web.site import Site
 
 TRIAGE = {"batch": "files", "index": 0, "label": "known"}
@@ -186,6 +186,12 @@ def test_every_page_has_its_json(server):
     needs = {"cell": f"batch={night}&task=dlrm", "job": "name=nightly&task=dlrm", "batch": f"id={missed}"}
     found = {page: server.json(f"{page}?{needs.get(page, 'batch=files' * (page != 'compare'))}") for page in app.PAGES}
     assert found["task"]["metrics"]["loss"]["last"] == "nan"
+    rows = re.findall(r"^\| `api/(\w+)` \|(.*)", (ROOT / "docs/dashboard.md").read_text(), re.MULTILINE)
+    promised = {page: set(re.findall(r"`(\w+)`", keys)) for page, keys in rows}
+    assert promised == {page: set(keys) for page, keys in api.KEYS.items()}
+    assert found["job"].keys() == promised["job"] | {"history_problem"}
+    assert found["job"]["metrics"][0]["points"][-1]["batch"] == night
+    assert not re.search(r"'(colours?|charts?|axis|page|tabs|strip|timeline)':", repr(found))
     assert (found["batch"]["batch"]["state"], found["cell"]["task"]["state"]) == ("missed", "passed")
     assert {"export-onnx", "mask-rcnn"} < {one["task"] for one in found["overview"]["failing"]}
     assert "no scheduler was running" in server.ask(f"cell?batch={missed}&task=shard").text
@@ -196,7 +202,7 @@ def test_the_links_of_batch_gates_lead_somewhere(server, place):
     place.cli("wait", batch, status=1)
     assert server.json(f"cell?batch={batch}&task=batch+gates")["task"]["state"] == "failed"
     (failing,) = (one for one in server.json("overview")["failing"] if one["name"] == "gated")
-    assert [run["task"] for run in failing["strip"]] == [None]
+    assert [run["task"] for run in failing["recent"]] == [None]
     assert not server.json("job?name=gated&task=batch+gates")["repeatable"]
 
 
@@ -275,7 +281,7 @@ def test_a_followed_log_that_overflows_is_numbered_as_its_reason_is(server, plac
         place.write("go", "")
     until(lambda: server.json(f"task?batch={batch}")["task"]["state"] == "failed", "its end")
     log = server.json(f"task?batch={batch}")["log"]
-    assert dict(log["lines"])[log["reason_line"]] == [["", "ValueError: too long"]]
+    assert dict(log["lines"])[log["reason_line"]] == "ValueError: too long"
 
 
 def test_failures_that_keep_coming_are_not_grouped_for_every_request(monkeypatch):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import importlib.util
 import json
 from collections.abc import Callable
@@ -21,7 +20,7 @@ from starlette.types import ASGIApp
 
 from pacecar.core import strict_json
 from pacecar.core.errors import ConfigError, PacecarError
-from pacecar.web import actions, downloads, prometheus, rendering
+from pacecar.web import actions, api, downloads, prometheus, rendering
 from pacecar.web.guard import Access, Guard
 from pacecar.web.pages import batch, batches, compare, grid, job, overview, queues, task, triage
 from pacecar.web.query import Missing, Query
@@ -98,21 +97,13 @@ def _lost(site: Site, access: Access, request: Request, error: Exception) -> Res
     return _html(site, access, "error", Query(), {"message": "There is no such page.", "status": 404}, 404)
 
 
-def _plain_data(value: Any) -> Any:
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, dict):
-        return {key: _plain_data(item) for key, item in value.items()}
-    return [_plain_data(item) for item in value] if isinstance(value, list | tuple) else value
-
-
 def _as_json(value: Any, status: int = 200) -> Response:
-    return Response(strict_json.dumps(_plain_data(value)), status, media_type="application/json")
+    return Response(strict_json.dumps(value), status, media_type="application/json")
 
 
 def _json(site: Site, name: str, request: Request) -> Response:
     try:
-        return _as_json(PAGES[name](site, _query(request)) | {"history_problem": site.problem})
+        return _as_json(api.of_page(name, PAGES[name](site, _query(request))) | {"history_problem": site.problem})
     except PacecarError as error:
         return _as_json({"error": str(error)}, _status(error))
 
@@ -139,6 +130,6 @@ async def _act(site: Site, access: Access, name: str, request: Request) -> Respo
     except (ValueError, AttributeError, RecursionError):
         return _as_json({"error": "The request must be a JSON object."}, 400)
     try:
-        return _as_json(await run_in_threadpool(action, site, fields))
+        return _as_json(api.plain(await run_in_threadpool(action, site, fields)))
     except PacecarError as error:
         return _as_json({"error": str(error)}, _status(error))

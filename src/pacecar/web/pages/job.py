@@ -101,6 +101,10 @@ def _course(runs: Sequence[Measured], measure: Measure, accepted: Sequence[Accep
         "run": {"batch": latest.run.batch, "index": latest.run.position},
         "accepted": next((one for one in reversed(accepted) if one.measure == measure.key), None),
         "changes": changes,
+        "points": [
+            {"batch": run.batch, "created": run.created, "value": value, "low": low, "high": high}
+            for run, value, low, high, _ in points
+        ],
         "chart": {
             "title": title,
             "axis": "date",
