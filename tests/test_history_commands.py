@@ -87,7 +87,7 @@ def test_a_narrow_terminal_keeps_the_values_and_the_reason():
     cli("import", write("past.json", json.dumps([row])), "--name", "n", "--task", "t")
     with connected() as history:
         report = reports.of_name(history, "n", None, None, 30)
-    *_, header, run, reason, key = (line.plain for line in histories.task(report, 40))
+    *_, header, run, reason, _, key, _ = (line.plain for line in histories.task(report, 40))
     assert (header.split(), run[-1], reason.strip()) == (["DATE", "COMMIT", "speed"], "7", "the loader hung")
     assert "▼ regressed" in key
 

@@ -21,7 +21,7 @@ Report = dict[str, Any]
 
 _STYLES = {"passing": "green", "failing": "red", "flaky": "yellow", "stale": "dim"}
 _WIDTH = 30
-_KEY = "✓ passed  ~ passed on a retry  ✗ failed  ▼ regressed  ○ missed  · skipped, or does not count"
+_KEY = ("✓ passed  ~ passed on a retry  ✗ failed  ▼ regressed", "○ missed  · skipped, or does not count")
 
 
 def _day(moment: float, clock: bool = False) -> str:
@@ -100,7 +100,7 @@ def _task_row(one: Report) -> list[Cell]:
 def tasks(report: Report) -> Iterator[Text]:
     rows = map(_task_row, report["tasks"])
     yield from console.columns(rows, ("TASK", "HEALTH", "RUNS", "METRIC", "", "LAST", "TRIAGE"))
-    yield Text(f"\n{_KEY}", "dim")
+    yield from (Text(line, "dim") for line in ("", *_KEY))
 
 
 def _runs(runs: list[Report], metrics: list[str], width: float) -> Iterator[Text]:
@@ -150,7 +150,7 @@ def task(report: Report, width: float = math.inf) -> Iterator[Text]:
         why = f": {taken['note']}" if taken["note"] else ""
         value = _number(taken["value"], taken["metric"])
         yield console.text(f"{taken['who']} accepted {taken['metric']} at {value} on {_day(taken['created'])}{why}")
-    yield Text(f"\n{_KEY}", "dim")
+    yield from (Text(line, "dim") for line in ("", *_KEY))
 
 
 def _percent(before: Any, after: Any) -> str:
