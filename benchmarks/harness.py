@@ -16,7 +16,7 @@ import psutil
 PAGE = Path(__file__).parent.parent / "docs/performance.md"
 PACECAR = str(Path(sys.executable).with_name("pacecar"))
 # Unbuffered output would slow the peers, and compiling on each start would slow everyone.
-_UNUSUAL = ("PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE", "PACECAR_DB")
+_UNUSUAL = ("PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE", "PACECAR_DB", "CI")
 
 
 @contextlib.contextmanager

@@ -17,7 +17,7 @@ def calls(tool, count):
 def cases(folder):
     """Each is the work, our command, the rounds, and for each peer its title, its command and the target ratio."""
     (suite := folder / "pacecar.yaml").write_text(
-        json.dumps({"workers": 2, "jobs": {"job": {"run": ["true"], "matrix": {"n": list(range(COMMANDS))}}}})
+        json.dumps({"workers": 2, "jobs": {"job": {"run": ["true", "${n}"], "matrix": {"n": list(range(COMMANDS))}}}})
     )
     (numbers := folder / "numbers").write_text("\n".join(map(str, range(COMMANDS))))
     bare = "`python -c pass`", [sys.executable, "-c", "pass"]
@@ -28,7 +28,9 @@ def cases(folder):
         [("joblib", calls("joblib", 50_000), 2.5), ("`ProcessPoolExecutor.map`", calls("executor", 50_000), 0.5)],
     )
     xargs = ["sh", "-c", f"xargs -P2 -n1 true <{numbers}"]
-    yield f"{COMMANDS:,} commands (`true`)", [PACECAR, "run", suite], 7, [("`xargs -P2`", xargs, 2.5)]
+    yield f"{COMMANDS:,} commands (`true N`)", [PACECAR, "run", suite], 7, [("`xargs -P2`", xargs, 2.5)]
+    in_ci = ["env", "CI=1", PACECAR, "run", suite]
+    yield "The same in CI, where the end waits for history", in_ci, 5, [("`xargs -P2`", xargs, None)]
     yield "One call, start to result", calls("pacecar", 1), 15, [("joblib", calls("joblib", 1), 1.5)]
     yield "`import pacecar`", [sys.executable, "-c", "import pacecar"], 31, [(*bare, 2)]
     yield "`pacecar --help`", [PACECAR, "--help"], 31, [(*bare, 6)]
@@ -40,7 +42,7 @@ def main(only):
         for work, command, rounds, peers in (case for case in cases(Path(folder)) if only in case[0]):
             ours, *times = in_turns([command, *(peer[1] for peer in peers)], rounds)
             for (title, _, most), theirs in zip(peers, times, strict=True):
-                target = table.target(f"at most {most}", ours / theirs <= most)
+                target = table.target(f"at most {most}", ours / theirs <= most) if most else ""
                 table.add(work, show(ours), title, show(theirs), f"{ours / theirs:.2f}", target)
     return table.missed if only else table.publish()
 

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import cli, commit, go, json_of, suite, write
+from helpers import cli, commit, go, json_of, suite, until, write
 
 import pacecar
 from pacecar.core import dates
@@ -225,3 +225,10 @@ def test_an_evaluations_history_shows_its_score_and_no_line_of_one_point():
     pacecar.evaluate([0, 1], abs, lambda row, output: output, name="quiz", display=False)
     lines = [line.split() for line in cli("history", "quiz").stdout.splitlines()]
     assert lines[2:5] == [["score", "0.5"], ["pass@1", "0.5"], ["errors", "0"]]
+
+
+def test_a_large_suite_reaches_history_by_itself_after_its_end(home):
+    suite(f"jobs: {{job: {{run: ['true'], matrix: {{n: {list(range(1001))}}}}}}}")
+    cli("run")
+    until(lambda: list(home.glob("batches/*/recorded")), "it to be recorded with no command's help")
+    assert len(cli("export").stdout.splitlines()) == 1001

@@ -34,18 +34,14 @@ def values(view: BatchView) -> list[Any]:
     """Of every task that has passed, and None for the others. Reads each record once."""
     state = view.state
     found: list[Any] = [None] * len(state.codes)
-    stored: dict[int, bytes] = {}
-    place = None
-    for index, code in enumerate(state.codes):
-        if code != PASSED:
-            continue
-        if (evidence := state.evidence(index)) != place:
-            place, frame = evidence, view.endings.frame(*evidence)
-            stored = dict(frame.results()) if frame else {}
-        try:
-            found[index] = pickle.loads(stored[index])
-        except Exception:  # in a file, or in trouble
-            found[index] = value(TaskView(view, index))
+    for (worker, offset), indexes in state.passes():
+        frame = view.endings.frame(worker, offset)
+        stored = dict(frame.results()) if frame else {}
+        for index in indexes:
+            try:
+                found[index] = pickle.loads(stored[index])
+            except Exception:  # in a file, or in trouble
+                found[index] = value(TaskView(view, index))
     return found
 
 

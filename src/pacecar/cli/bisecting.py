@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import signal
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +30,8 @@ def bisect(name: str, task: str | None, workers: int | None, repeat: int | None,
 
     It exits 0 when the evidence names one commit, and 1 when it does not.
     """
+    from dataclasses import replace
+
     from pacecar.bisection import bisecting, questions
     from pacecar.core.terminal import strip_escapes
     from pacecar.core.units import plural

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import os
 import re
+import time
 from pathlib import Path
 
 
@@ -52,8 +53,18 @@ def memory_limit() -> int | None:
     return min((int(text) for text in texts if text.isdigit()), default=None)
 
 
-def oom_kills() -> int:
+_last_count = (0, float("-inf"))
+
+
+def oom_kills(max_age: float = 0.0) -> int:
     """How many processes the kernel has killed for memory: in this group, or failing that on the machine."""
+    global _last_count
+    if time.monotonic() - _last_count[1] >= max_age:
+        _last_count = _count_kills(), time.monotonic()
+    return _last_count[0]
+
+
+def _count_kills() -> int:
     files = [folder / name for folder in _folders("memory")[:1] for name in ("memory.events", "memory.oom_control")]
     for file in (*files, Path("/proc/vmstat")):
         if match := re.search(r"^oom_kill (\d+)", _read(file), re.MULTILINE):

@@ -17,6 +17,7 @@ class Folder:
         self.header = path / "batch.json"
         self.requests = path / "requests"
         self.workers = path / "workers"
+        self._results = path / "results"
         self.delivered = path / "delivered"  # the rows that have been written to an evaluation's `groups_dir`
         self.packages = path / "packages.json"
         self.recorded = path / "recorded"  # says how much of the batch history has
@@ -35,7 +36,8 @@ class Folder:
 
     def name_of(self, path: Path) -> str:
         """The path as it is known in any copy of the folder, such as a remote worker's."""
-        return os.path.relpath(path, self.path)
+        name, top = str(path), f"{self.path}/"
+        return name.removeprefix(top) if name.startswith(top) else os.path.relpath(name, top)
 
     def plan(self, revision: int) -> Path:
         return self.path / f"plans/{revision}.json"
@@ -82,7 +84,7 @@ class Folder:
         return self.path / f"segments/{task}.{attempt}"
 
     def result(self, task: int, attempt: int) -> Path:
-        return self.path / f"results/{task}.{attempt}.pickle"
+        return self._results / f"{task}.{attempt}.pickle"
 
     def output(self, task: int, attempt: int) -> Path:
         return self.path / f"outputs/{task}.{attempt}"

@@ -22,6 +22,7 @@ _MARK = 0xA0
 _START = struct.Struct("<BBI")  # mark with version, kind, payload length
 _HEADER = struct.Struct("<BBIHI")  # the same, then the header's check and the payload's
 
+_BUFFER, _LARGE = 8 << 10, 32 << 10
 _ENCODER = json.JSONEncoder(separators=(",", ":"))
 
 
@@ -36,8 +37,12 @@ class Frame(NamedTuple):
 
 
 def encode(kind: int, payload: bytes) -> bytes:
-    start = (_MARK | VERSION, kind, len(payload))
-    return _HEADER.pack(*start, crc32(_START.pack(*start)) & 0xFFFF, crc32(payload)) + payload
+    return _header(kind, len(payload), crc32(payload)) + payload
+
+
+def _header(kind: int, length: int, check: int) -> bytes:
+    start = (_MARK | VERSION, kind, length)
+    return _HEADER.pack(*start, crc32(_START.pack(*start)) & 0xFFFF, check)
 
 
 def to_json(value: Any) -> bytes:
@@ -97,22 +102,30 @@ class Writer:
         self._named = False
         self._error: OSError | None = None
 
-    def append(self, kind: int, payload: bytes) -> int:
-        """Add a frame, and return its offset."""
-        offset, frame = self.size, encode(kind, payload)
-        self._buffer += frame
-        self.size += len(frame)
-        if len(self._buffer) > 1 << 20:
+    def append(self, kind: int, payload: bytes, more: bytes = b"") -> int:
+        """Add a frame, and return its offset. `more` is the rest of the payload, which is not copied if it is large."""
+        offset, length = self.size, len(payload) + len(more)
+        self._buffer += _header(kind, length, crc32(more, crc32(payload)))
+        self._buffer += payload
+        self.size += _HEADER.size + length
+        if len(more) > _LARGE:
             self.flush()
+            self._write(more)
+        else:
+            self._buffer += more
+            if len(self._buffer) > 1 << 20:
+                self.flush()
         return offset
 
     def flush(self) -> None:
         # After a failed write the file may end in a torn frame, and nothing behind that could be read.
         if self._error:
             raise self._error
-        if not self._buffer:
-            return
-        data, self._buffer = self._buffer, bytearray()
+        if self._buffer:
+            data, self._buffer = self._buffer, bytearray()
+            self._write(data)
+
+    def _write(self, data: bytes | bytearray) -> None:
         try:
             write_all(self._fd, data)
         except OSError as error:
@@ -166,11 +179,13 @@ class Reader:
         """The frames that start before `stop`, less the kinds in `skip`, whose payloads are not even read."""
         try:
             # Opened anew each time, which is what makes NFS show another host's appends.
-            file = open(self.path, "rb")  # noqa: SIM115
+            fd = os.open(self.path, os.O_RDONLY)
         except FileNotFoundError:
             return
-        with file:
-            size = os.fstat(file.fileno()).st_size
+        if (size := os.lseek(fd, 0, os.SEEK_END)) < self.offset + _HEADER.size:  # as at most looks
+            os.close(fd)
+            return
+        with open(fd, "rb", buffering=_BUFFER) as file:
             file.seek(self.offset)
             while self.offset + _HEADER.size <= size and (stop is None or self.offset < stop):
                 header = file.read(_HEADER.size).ljust(_HEADER.size, b"\0")

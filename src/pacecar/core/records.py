@@ -90,8 +90,9 @@ class Piece(NamedTuple):
     position: int  # bytes of output before this, by which a reader counts what was dropped
     data: bytes
 
-    def encode(self) -> bytes:
-        return _PIECE.pack(self.task, self.time, self.position) + self.data
+    def encode(self) -> tuple[bytes, bytes]:
+        """The two parts of its payload."""
+        return _PIECE.pack(self.task, self.time, self.position), self.data
 
     @classmethod
     def decode(cls, kind: int, payload: bytes) -> Piece:

@@ -9,7 +9,9 @@ import json
 import math
 from array import array
 from bisect import bisect_right
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from pacecar.core import ranges
@@ -120,6 +122,14 @@ class State:
     def evidence(self, task: int) -> tuple[str, int]:
         """The worker and ending offset of a task that has passed."""
         return self.plain_pass(task) or (self._settled[task][-1].worker, self._settled[task][-1].ending)
+
+    def passes(self) -> Iterator[tuple[tuple[str, int], range]]:
+        """Each piece of evidence, with a run of tasks that have passed on it."""
+        for start, stop in ranges.where(self.codes, [PASSED]):
+            for shared, run in groupby(self._last[start:stop]):
+                tasks = range(start, start := start + len(list(run)))
+                for alike in [tasks] if shared else (range(task, task + 1) for task in tasks):
+                    yield self.evidence(alike[0]), alike
 
     def closed(self, task: int) -> Closed | None:
         last = self._shared[self._last[task]]

@@ -31,7 +31,10 @@ def plain(value: Any, depth: int = 0) -> Any:
 
 
 def dumps(value: Any, indent: int | None = None) -> str:
-    return json.dumps(plain(value), indent=indent, allow_nan=False)
+    try:
+        return json.dumps(value, indent=indent, allow_nan=False)
+    except (ValueError, TypeError, RecursionError):  # most values are plain already, and that way is far quicker
+        return json.dumps(plain(value), indent=indent, allow_nan=False)
 
 
 def whole(value: Any) -> Any:

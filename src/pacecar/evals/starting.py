@@ -179,4 +179,5 @@ def _forget_outputs(view: BatchView, keep: int) -> None:
         folder = view.folder.result(0, 0).parent
         for name in os.listdir(folder) if folder.exists() else ():
             if int(name.partition(".")[0]) < kept[0].start:
-                (folder / name).unlink(missing_ok=True)
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(f"{folder}/{name}")

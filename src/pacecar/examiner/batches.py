@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -31,6 +33,17 @@ def _ended_well(view: BatchView) -> Iterator[tuple[str, Evidence]]:
         task = TaskView(view, index)
         if task.cause in (None, "gate") and (case := task.case()):
             yield task.name, case.evidence
+
+
+def prepare(view: BatchView) -> None:
+    """While the tasks run, it loads what `record` will need. That is most of the time that a small batch's takes."""
+    from pacecar.history import keeping, triage  # noqa: F401
+    from pacecar.history.database import connected
+
+    if keeping.belongs(view) and not view.plan.database:  # a server may be slow to say no
+        with contextlib.suppress(PacecarError), connected():
+            pass
+    gc.freeze()
 
 
 def record(view: BatchView) -> dict[str, Any]:

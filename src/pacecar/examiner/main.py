@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import socket
 from pathlib import Path
@@ -13,10 +14,11 @@ from pacecar.examiner import attempts, batches
 from pacecar.store import home
 from pacecar.view.batches import BatchView
 
-_ANSWERS = {"attempt": attempts.judge, "batch": batches.judge, "record": batches.record}
+_ANSWERS = {"attempt": attempts.judge, "batch": batches.judge, "prepare": batches.prepare, "record": batches.record}
 
 
 def main(folder_path: str) -> None:
+    gc.set_threshold(100_000)  # a summary is many small objects, with no cycles
     try:
         view = BatchView(home.read_header(Folder(Path(folder_path))))
         with socket.socket(fileno=0) as link, link.makefile("rb") as questions:

@@ -34,6 +34,7 @@ from pacecar.history.model import (
 )
 from pacecar.metrics import statistics
 from pacecar.metrics.series import Series
+from pacecar.store.logs import as_text
 from pacecar.verdicts import explain, gates, outcome
 from pacecar.view import failures, logs, queues
 from pacecar.view.batches import BatchView
@@ -108,10 +109,11 @@ def summarise(view: BatchView) -> Record:
         indexes = list(range(count))
         record.runs += [_batch_gates(plan, record.batch)] if record.batch.gates else []
     masker = Masker(os.environ.get(name, "") for name in plan.secrets + plan.masked)
+    setups: dict[tuple[int, int], str] = {}
     for task in (TaskView(view, index) for index in indexes):
         detail = _detail(task)
         detail.params = masker.mask_values(detail.params)  # a script's own hparams file may hold a key
-        record.runs.append((_run(task, record.batch), detail))
+        record.runs.append((_run(task, record.batch, setups), detail))
         record.logs += _logs(task) if task.job.command is not None else ()
     return record
 
@@ -148,11 +150,14 @@ def _batch(view: BatchView) -> BatchRow:
     )
 
 
-def _run(task: TaskView, batch: BatchRow) -> Run:
+def _run(task: TaskView, batch: BatchRow, setups: dict[tuple[int, int], str]) -> Run:
+    """`setups` saves working one out for each task of a job."""
     who, last = identity(task), task.attempts[-1] if task.attempts else None
     # A retry may come from another commit, or another branch.
     plan = _plan_of(task, last) if last else task.batch.plan
     official = plan.on_baseline_branch and not plan.oneshot
+    if (key := (plan.revision, task.index if plan.overrides else task.job.start)) not in setups:
+        setups[key] = setup(plan.job(task.index))
     statuses = {gate["status"] for gate in task.gates}
     # Else a history that --require-history finds too short could never grow.
     sound = task.state == "passed" or (task.cause == "gate" and statuses <= {"pass", "learning"})
@@ -181,7 +186,7 @@ def _run(task: TaskView, batch: BatchRow) -> Run:
         variables=who.variables,
         overridden=who.overridden,
         dirty=plan.source.dirty,
-        setup=setup(plan.job(task.index)),
+        setup=setups[key],
         unofficial=why_unofficial(plan),
     )
 
@@ -278,14 +283,12 @@ def _across_tasks(view: BatchView) -> dict[str, Series]:
 
 def _logs(task: TaskView) -> Iterator[Log]:
     for number in range(1, len(task.attempts) + 1)[-MOST_LOGS:]:
-        data = logs.text(task, attempt=number).encode(errors="replace")
-        head = dropped = 0
-        if len(data) > LOG_HEAD + LOG_TAIL:
-            start, stop = (
-                data.rfind(b"\n", 0, LOG_HEAD) + 1,
-                data.find(b"\n", -LOG_TAIL, -1) + 1 or len(data) - LOG_TAIL,
-            )
+        data, head, dropped = logs.stored(task, number), 0, 0
+        if len(data) > LOG_HEAD + LOG_TAIL:  # cut first, since making text of it all would take long
+            start = data.rfind(b"\n", 0, LOG_HEAD) + 1
+            stop = data.find(b"\n", -LOG_TAIL, -1) + 1 or len(data) - LOG_TAIL
             head, dropped = data.count(b"\n", 0, start), data.count(b"\n", start, stop)
             data = data[:start] + b"[pacecar: history keeps no copy of %d lines here]\n" % dropped + data[stop:]
+        data = as_text(data).encode(errors="replace")
         if data:
             yield Log(task.batch.id, task.index, number, zlib.compress(data), head, dropped)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Collection, Container, Iterator
+from collections.abc import Collection, Iterator
 from functools import lru_cache
 
 from pacecar.core import journal, records
@@ -32,7 +32,7 @@ class EndingReader:
         endings = self.frame(*state.evidence(task)) if state.codes[task] == PASSED else None
         return endings.of(task) if endings else None
 
-    def _unproven(self, worker: str, offset: int) -> Container[int]:
+    def _unproven(self, worker: str, offset: int) -> Collection[int]:
         """The tasks whose record here is gone, or whose result's file is not whole."""
         if (endings := self.frame(worker, offset)) is None:
             return range(1 << 32)
@@ -48,12 +48,16 @@ class EndingReader:
         return Endings(frame.payload) if frame and frame.kind == records.ENDINGS else None
 
 
+@lru_cache
+def _all_but(kinds: tuple[int, ...]) -> frozenset[int]:
+    return frozenset(range(256)) - {records.BEGIN, *kinds}
+
+
 class Trail:
     """An attempt's pieces of some kinds. Each read goes on where the last one stopped."""
 
-    def __init__(self, folder: Folder, task: int, number: int, kinds: Collection[int]) -> None:
+    def __init__(self, folder: Folder, task: int, number: int, kinds: tuple[int, ...]) -> None:
         self._folder, self._task, self._number, self._kinds = folder, task, number, kinds
-        self._skip = set(range(256)) - {records.BEGIN, *kinds}
         self._reader: journal.Reader | None = None
         self._segment: journal.Reader | None = None
         self._over = False
@@ -73,7 +77,7 @@ class Trail:
             return
         overflowed = STDOUT in self._kinds and self._folder.segments(self._task, self._number).exists()
         self._reader = self._reader or journal.Reader(self._folder.journal(attempt.worker), begin)
-        for frame in () if self._over else self._reader.read(attempt.ending or None, self._skip):
+        for frame in () if self._over else self._reader.read(attempt.ending or None, _all_but(self._kinds)):
             if frame.kind != records.BEGIN:
                 if (piece := Piece.decode(frame.kind, frame.payload)).task == self._task:
                     self._position = piece.position + len(piece.data)

@@ -48,7 +48,7 @@ def has_files(folder: Folder, task: int, number: int) -> bool:
 
 def load(folder: Folder, task: int, number: int, ending: Ending | None) -> Reading | None:
     """None when it wrote no files. Without an ending, it is what the output folder holds so far."""
-    if ending and (cached := _cached(folder, task, number)):
+    if ending and os.access(folder.reading(task, number), os.F_OK) and (cached := _cached(folder, task, number)):
         return cached
     if not has_files(folder, task, number):
         return None

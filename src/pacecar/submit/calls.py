@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
@@ -139,7 +140,9 @@ def _inputs(folder: Folder, items: list[Any], start: int, function: Any, must_pi
     prefix, label = plans.new_name("input"), _labeller(items)
     with functions.by_value_if_unreachable(function):
         for index in range(start, len(items)):
-            item = items[index]
+            if type(item := items[index]) is int and item.bit_length() < 64:  # the usual in a large map, quickly
+                yield Input(pickle.dumps(item, 5), text := str(item), None, text.encode())
+                continue
             try:
                 payload = pickling.dump(item, lambda: folder.submitted(f"{prefix}.{index}"))  # noqa: B023
                 payload = payload or IN_FILE + f"{prefix}.{index}".encode()

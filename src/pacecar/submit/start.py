@@ -100,15 +100,17 @@ def tell_of_fresh_start(name: str, earlier: BatchView | None, resume: bool) -> N
 
 
 def begin(submission: Submission) -> BatchView:
-    folder = home.new_folder()
-    try:
-        plans.save(folder, _stored(folder, submission, submission.plan, 0))
-        journal.replace(folder.packages, journal.to_json(provenance.packages()))
-        home.write_header(folder, submission.name, submission.kind)
-    except BaseException:
-        shutil.rmtree(folder.path, ignore_errors=True)
-        raise
-    _launch(folder, submission)
+    folder, plan = home.new_folder(), submission.plan
+    with contextlib.nullcontext() if plan.inline else launch.detached_after(folder, list(plan.pools.values())):
+        try:
+            plans.save(folder, _stored(folder, submission, plan, 0))
+            journal.replace(folder.packages, journal.to_json(provenance.packages()))
+            home.write_header(folder, submission.name, submission.kind)
+        except BaseException:
+            shutil.rmtree(folder.path, ignore_errors=True)
+            raise
+    if plan.inline:
+        _launch(folder, submission)
     return BatchView(home.read_header(folder))
 
 

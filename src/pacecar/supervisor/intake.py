@@ -42,8 +42,8 @@ class News:
 
 def unproven(state: State, endings: EndingReader) -> list[int]:
     """A pass needs its worker's record, which a power cut or a bad disk may have taken."""
-    passed = ranges.each(ranges.where(state.codes, [PASSED]))
-    return [task for task in passed if task in endings.unproven(*state.evidence(task))]
+    found = ((endings.unproven(*evidence), tasks) for evidence, tasks in state.passes())
+    return [task for lost, tasks in found if lost for task in tasks if task in lost]
 
 
 class Intake:

@@ -42,7 +42,15 @@ def guarded(judge: Callable[[], Verdict]) -> Verdict:
 class Case:
     """An attempt that has ended."""
 
-    def __init__(self, books: Books, endings: EndingReader, attempt: Attempt, ending: Ending) -> None:
+    def __init__(
+        self,
+        books: Books,
+        endings: EndingReader,
+        attempt: Attempt,
+        ending: Ending,
+        read_files: Callable[[], Reading | None] | None = None,
+    ) -> None:
+        self._read_files = read_files or (lambda: readings.load(books.folder, ending.task, ending.attempt, ending))
         self._books, self._endings, self.attempt, self.ending = books, endings, attempt, ending
         self.task, self.job, self.detail = ending.task, books.plan.job(ending.task), ending.details()
 
@@ -115,7 +123,7 @@ class Case:
 
     @cached_property
     def _reading(self) -> Reading | None:
-        return readings.load(self._books.folder, self.task, self.ending.attempt, self.ending)
+        return self._read_files()
 
     def _remark(self) -> str:
         if self._reading and self._reading.warnings:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import queue
+import selectors
+import signal
 import subprocess
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from pacecar.core import processes
@@ -24,22 +27,35 @@ READY = b"ready"
 
 
 def detached(folder: Folder) -> None:
-    """It outlives this process and its terminal, and its workers get this process's environment."""
     plan = plans.load(folder, 1)
     pools = list(plan.pools.values())
     for revision in range(2, plans.newest(folder) + 1):
         pools += (plan := plans.load(folder, revision, plan)).pools.values()
+    with detached_after(folder, pools):
+        pass
+
+
+@contextlib.contextmanager
+def detached_after(folder: Folder, pools: list[Pool]) -> Iterator[None]:
+    """It loads while the block fills the folder, and begins if that goes well.
+
+    It outlives this process and its terminal, and its workers get this process's environment.
+    """
     cluster = any(pool.engine not in ("local", "inline") for pool in pools)  # those need installed packages
     with folder.own_log.open("ab") as log:
-        answer = subprocess.run(
+        starter = subprocess.Popen(
             processes.python_command("pacecar.supervisor.main", str(folder.path), site=cluster),
-            stdin=subprocess.DEVNULL,
+            bufsize=0,
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
             cwd="/",
             env=os.environ | {"PACECAR_HOME": str(folder.path.parent.parent)},
             start_new_session=True,
-        ).stdout
+        )
+    with starter:
+        yield
+        answer = _ask_to_begin(starter)
     if answer != READY:
         lines = folder.own_log.read_text(errors="replace").splitlines()
         _refuse(answer.decode(errors="replace") or (lines[-1] if lines else "it was killed"))
@@ -51,6 +67,19 @@ def detached(folder: Folder) -> None:
             Slurm(folder, host).host_supervisor()
         except Refused as refusal:
             warnings.warn(f"the supervisor stays on this machine, since its job was refused: {refusal}", stacklevel=2)
+
+
+def _ask_to_begin(starter: subprocess.Popen[bytes]) -> bytes:
+    assert starter.stdin
+    assert starter.stdout
+    with contextlib.suppress(BrokenPipeError):  # its log says why
+        starter.stdin.write(READY)
+    with selectors.DefaultSelector() as selector:
+        selector.register(starter.stdout, selectors.EVENT_READ)
+        while not selector.select(1.0):
+            with contextlib.suppress(OSError):  # one that is stopped before its claim, nobody else could find
+                os.killpg(starter.pid, signal.SIGCONT)
+        return starter.stdout.read()
 
 
 def inline(folder: Folder, steps: Steps, env: dict[str, str]) -> None:

@@ -52,6 +52,7 @@ class Supervisor:
         readiness.promote(self._books, time.time(), thorough=True)
         self.crew.recall(lambda worker: any(self._unwanted(worker, task) for task in worker.tasks))
         self._obey_requests()
+        self._verdicts.prepare()
         self._write()
 
     def run(self) -> None:
@@ -100,11 +101,19 @@ class Supervisor:
 
     def end(self) -> None:
         self.crew.close(wait=True)
-        self.examiner.close()
         parcels.tidy(self._folder)
         self._write()
         self._ownership.sync()  # an inline batch's caller may exit the moment that it sees the end
+        if self._state.ended is None:
+            self._verdicts.record_afterwards()
+        if not self.examiner.busy:
+            self.examiner.close()
         self._end()
+        while self.examiner.busy:
+            self._ownership.check()
+            self.examiner.send()
+            self._wait()
+            self.examiner.listen()
 
     def _end(self) -> None:
         if self._state.ended is None:

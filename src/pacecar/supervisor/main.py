@@ -15,8 +15,10 @@ from pacecar.supervisor.loop import supervise
 
 
 def main(folder_path: str, role: str = "detached") -> None:
-    if role == "detached" and os.fork():  # so that the submitter has no child to reap
-        os._exit(0)
+    if role == "detached":
+        if not os.read(0, len(READY)) or os.fork():  # it forks so that the submitter has no child to reap
+            os._exit(0)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
         signal.signal(number, signal.SIG_DFL)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import time
 from functools import partial
 from typing import Any
 
+from pacecar.core.plan import MOST_RECORDED
 from pacecar.core.processes import Identity
+from pacecar.core.state import OPEN
 from pacecar.core.strict_json import plain
 from pacecar.store.attempts import EndingReader
 from pacecar.store.samples import Samples
@@ -24,6 +27,10 @@ class Verdicts:
         self._asked: set[int] = set()
         self._recorded = 0
         self._no_answer = f"the process that judges kept dying; see {books.folder.own_log}"
+
+    def prepare(self) -> None:
+        if self._state.any(*OPEN) and self._records_now():
+            self.examiner.ask(lambda answer: None, "prepare")
 
     def ask_about_attempts(self) -> None:
         for task in sorted(self._state.unjudged - self._asked):
@@ -53,12 +60,23 @@ class Verdicts:
             self.examiner.ask(self._note, "record")
         return not self.examiner.busy
 
-    def _records_now(self) -> bool:
+    def record_afterwards(self) -> None:
+        """Once the batch has ended. Should this fail, the next command that reads history does it."""
+        if self._recorded < self._state.revision and self._is_recorded():
+            self.examiner.ask(lambda answer: None, "record")
+
+    def _is_recorded(self) -> bool:
         """A map on this machine's own history is recorded by whoever next reads that, which costs it no time."""
         plan = self._books.plan
         if plan.rounds and plan.rounds[0].step is not None:
             return False
         return bool(plan.database or plan.recipe or plan.alerting or any(job.has_history_gates for job in plan.jobs))
+
+    def _records_now(self) -> bool:
+        """A large suite takes seconds to record, so its end waits only if something may depend on that."""
+        plan = self._books.plan
+        needed = plan.database or plan.alerting or plan.inline or self._state.failures or os.environ.get("CI")
+        return self._is_recorded() and bool(needed or plan.count <= MOST_RECORDED)
 
     def _note(self, answer: dict[str, Any] | None) -> None:
         for message in [self._no_answer] if answer is None else answer.get("warnings", ()):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 
 from pacecar.core import ranges
@@ -18,13 +18,14 @@ _MOST_MERGED = 200  # each holds a file open. More tasks than this come one afte
 
 
 def text(task: TaskView, tail: int | None = None, attempt: int | None = None) -> str:
-    if not (number := task.number(attempt)):
-        return ""
+    return logs.as_text(stored(task, number, tail)) if (number := task.number(attempt)) else ""
+
+
+def stored(task: TaskView, number: int, tail: int | None = None) -> bytes:
+    """The attempt's lines, with their escape sequences."""
     task.ask_for_output()
-    everything: Iterable[Lines] = Log(task.batch.folder, task.index, number).whole(
-        task.attempts[number - 1], task.ending(number)
-    )
-    return logs.as_text(b"".join(lines.data for lines in (everything if tail is None else logs.last(tail, everything))))
+    everything = Log(task.batch.folder, task.index, number).whole(task.attempts[number - 1], task.ending(number))
+    return b"".join(lines.data for lines in (everything if tail is None else logs.last(tail, everything)))
 
 
 class Follower:

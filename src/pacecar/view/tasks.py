@@ -167,7 +167,9 @@ class TaskView:
     def case(self) -> Case | None:
         """Its latest attempt, if that has an ending."""
         ending = self.ending(len(self.attempts)) if self.attempts else None
-        return Case(self.batch.books, self.batch.endings, self.attempts[-1], ending) if ending else None
+        if ending is None:
+            return None
+        return Case(self.batch.books, self.batch.endings, self.attempts[-1], ending, lambda: self.reading)
 
     def variables(self) -> dict[str, str]:
         """Of a command: its matrix values and vars."""

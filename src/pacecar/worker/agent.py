@@ -21,7 +21,7 @@ from pacecar.worker import reaper
 from pacecar.worker.commands import CommandDriver
 from pacecar.worker.context import Settings, Site
 from pacecar.worker.driver import Driver
-from pacecar.worker.links import Bell, Inbox, Outbox
+from pacecar.worker.links import RING_SECONDS, Bell, Inbox, Outbox
 from pacecar.worker.runners import RunnerDriver
 
 SLOW = 0.25  # tasks behind an attempt that lasts this long go back, for an idle worker to take
@@ -67,7 +67,7 @@ class Agent:
             )
             ready: set[int] = set()
             while self._step(rung=bool(self._bell and self._bell.socket.fileno() in ready)):
-                outbox.flush()
+                outbox.flush(busy=bool(self._queue))
                 ready = self._wait()
             outbox.flush()
             self._close_driver()
@@ -161,6 +161,7 @@ class Agent:
 
     def _wait(self) -> set[int]:
         fds, longest = self._driver.wait_for() if self._driver else ([], 1.0)
+        longest = min(longest, RING_SECONDS) if self._site.outbox.owes_a_ring else longest
         poll = select.poll()
         for fd in (*fds, *(bell.socket.fileno() for bell in (self._bell, self.wakeup) if bell and bell.connected)):
             poll.register(fd, select.POLLIN)

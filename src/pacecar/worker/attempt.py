@@ -57,7 +57,7 @@ class LiveAttempt:
                 self.task,
                 self.number,
                 records.BAD if not ok else records.NOTED if warnings else records.GOOD,
-                self._offset,
+                0 if self.capture.silent else self._offset,
                 self._wall,
                 startup=max(0.0, (at if self.began is None else self.began) - self.granted),
                 run=UNKNOWN if self.began is None else max(0.0, at - self.began),

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pacecar.core import journal
-from pacecar.core.records import EVENTS, PROGRESS, STDERR, STDOUT, Piece
+from pacecar.core.records import EVENTS, PROGRESS, RUNNING, STDERR, STDOUT, Piece
 from pacecar.core.units import show_size
 from pacecar.worker.context import Settings, Site
 from pacecar.worker.patterns import Patterns
@@ -65,7 +65,7 @@ class Segments:
                 (self._folder / str(self._number - 1)).unlink(missing_ok=True)
             self._number += 1
         self._writer = self._writer or journal.Writer(self._folder / str(self._number))
-        self._writer.append(piece.kind, piece.encode())
+        self._writer.append(piece.kind, *piece.encode())
         self._writer.flush()
 
     def close(self, sync: bool = True) -> None:
@@ -90,6 +90,7 @@ class Capture:
         self._drained = self._drafted = 0.0
         self.active = self._created = time.monotonic()
         self.dropped_events: str | None = None
+        self.silent = True  # so that readers need not look for its pieces
 
     def output(self, stream: int, data: bytes) -> None:
         if not data:
@@ -164,6 +165,7 @@ class Capture:
             self._segments.close()
 
     def piece(self, kind: int, data: bytes) -> None:
+        self.silent &= kind == RUNNING
         self._site.outbox.piece(Piece(kind, self._task, time.time(), self._position, data))
 
     def _match(self, stream: int, data: bytes) -> None:
@@ -171,6 +173,9 @@ class Capture:
             self._keep([journal.to_json(event) + b"\n" for event in self._patterns.feed(stream, data)])
 
     def _store(self, stream: int, data: bytes) -> None:
+        if not data:
+            return
+        self.silent = False
         self._match(stream, data)
         room = max(0, self._limits.log_head - self._position)
         for part, head in ((data[:room], True), (data[room:], False)):

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import fcntl
 import os
 import signal
 import subprocess
+import sys
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -32,17 +34,21 @@ class Pipe:
     def __init__(self) -> None:
         self.fd, self.far_end = os.pipe()
         os.set_blocking(self.fd, False)
-        self.open = True
+        self.open, self._widened = True, False
 
     def read(self) -> bytes:
         """All that is in it, but not without end when the writer is as fast as we are."""
         parts: list[bytes] = []
         with contextlib.suppress(BlockingIOError):
-            while self.open and len(parts) < 17:
-                parts.append(os.read(self.fd, _PIPE_SIZE))
+            while self.open and sum(map(len, parts)) <= 16 * _PIPE_SIZE:
+                parts.append(os.read(self.fd, 4 * _PIPE_SIZE if self._widened else _PIPE_SIZE))
                 self.open = bool(parts[-1])
                 if len(parts[-1]) < 4096:
                     break
+        if len(parts) > 2 and not self._widened and sys.platform == "linux":  # its writer had to wait
+            self._widened = True
+            with contextlib.suppress(OSError):  # a user's pipes have a limit
+                fcntl.fcntl(self.fd, fcntl.F_SETPIPE_SZ, 16 * _PIPE_SIZE)
         return b"".join(parts)
 
 
@@ -59,7 +65,7 @@ class Child:
         self._childless = False
         self._strangers: set[int] = set()
         # The older count is from before any kill that we have not yet noticed.
-        self._oom_kills = deque([cgroups.oom_kills()], maxlen=2)
+        self._oom_kills = deque([cgroups.oom_kills(max_age=0.05)], maxlen=2)
         try:
             self._process = subprocess.Popen(
                 argv,

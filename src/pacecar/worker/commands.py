@@ -45,7 +45,7 @@ class CommandDriver(Driver):
     def start(self, assignment: Assignment, granted: float) -> None:
         (task,), (number,), (payload,) = assignment.tasks, assignment.attempts, assignment.inputs
         self.attempt = LiveAttempt(self.site, self.settings, task, number, granted)
-        self.site.outbox.flush()  # on record before it can have any effect
+        self.site.outbox.flush(busy=True)  # on record before it can have any effect
         output, checkpoint = self.site.folder.output(task, number), self.site.folder.checkpoint(task)
         output.mkdir(parents=True, exist_ok=True)
         checkpoint.mkdir(parents=True, exist_ok=True)

@@ -53,7 +53,7 @@ def tag(folder: Folder, worker: str) -> str:
 def note_child(site: Site, pid: int) -> None:
     with (
         contextlib.suppress(OSError),
-        open(os.open(site.folder.child(site.worker), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file,
+        open(os.open(site.folder.child(site.worker), os.O_WRONLY | os.O_CREAT, 0o600), "wb", buffering=0) as file,
     ):
         file.write(json.dumps([site.tag, Identity.of(pid)]).ljust(400).encode())
 

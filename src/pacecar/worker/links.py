@@ -13,6 +13,8 @@ from pacecar.core.folder import Folder
 from pacecar.core.journal import Frame
 from pacecar.core.records import Ending, Piece
 
+RING_SECONDS = 0.02
+
 
 class Bell:
     """One end of a socket pair, rung to say "look at the file". Only a shortcut: both sides also poll."""
@@ -53,7 +55,7 @@ class Outbox:
         self._journal = journal.Writer(folder.journal(worker))
         self._bell = bell
         self._news = False
-        self._beat = time.monotonic()
+        self._beat, self._rung = time.monotonic(), 0.0
         self.endings: list[Ending] = []  # written together at the next frame or flush
 
     def say(self, kind: int, **fields: Any) -> int:
@@ -62,21 +64,26 @@ class Outbox:
         return self._journal.append(kind, journal.to_json(fields))
 
     def piece(self, piece: Piece) -> None:
-        self._journal.append(piece.kind, piece.encode())
+        self._journal.append(piece.kind, *piece.encode())
 
     def give_back(self, tasks: list[int]) -> None:
         if tasks:
             self.say(records.RETURNED, tasks=tasks)
 
-    def flush(self) -> None:
+    def flush(self, busy: bool = False) -> None:
+        """While `busy` with more in hand, news that follows other news closely waits for a later ring."""
         self._write_endings()
         if time.monotonic() - self._beat > records.BEAT_SECONDS:
             self._beat = time.monotonic()
             self._journal.append(records.BEAT, b"")
         self._journal.flush()
-        if self._news and self._bell:
-            self._news = False
+        if self._news and self._bell and not (busy and time.monotonic() - self._rung < RING_SECONDS):
+            self._news, self._rung = False, time.monotonic()
             self._bell.ring()
+
+    @property
+    def owes_a_ring(self) -> bool:
+        return self._news and self._bell is not None
 
     def close(self) -> None:
         self._journal.close()

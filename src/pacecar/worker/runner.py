@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]  # `signal` wraps it in enums, at a tenth of a short call's time
 import contextlib
 import faulthandler
 import json
 import os
 import resource
-import signal
 import sys
 import time
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ class Surroundings:
         # Comparing os.environ itself decodes every entry, which takes longer than a short call.
         self._raw: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
         self._env = dict(self._raw)
-        self._on_term = signal.getsignal(signal.SIGTERM) or signal.SIG_DFL
+        self._on_term = _signal.getsignal(_signal.SIGTERM)
 
     def set(self, name: bytes, value: bytes) -> None:
         if self._env.get(name) != value:
@@ -57,7 +57,8 @@ class Surroundings:
             os.environb.update(self._env)
         if sys.path != self._path:
             sys.path[:] = self._path
-        signal.signal(signal.SIGTERM, self._on_term)
+        if _signal.getsignal(_signal.SIGTERM) is not self._on_term:
+            _signal.signal(_signal.SIGTERM, self._on_term or _signal.SIG_DFL)
         return clean and not (sys.stdout.closed or sys.stderr.closed)
 
 

@@ -6,13 +6,15 @@ import contextlib
 import inspect
 import math
 import numbers
+import os
 import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from pacecar.core.folder import Folder
-from pacecar.core.journal import sync_path, to_json
+from pacecar.core.journal import sync_path, to_json, write_all
 from pacecar.core.records import AS_JSON, IN_FILE
 from pacecar.core.rounds import Brief, Evaluating, Score
 from pacecar.core.strict_json import plain
@@ -95,14 +97,26 @@ class Rollouts(Stage):
             if not ok:
                 return ok, data, refusal
         if data and (self._how.outputs_apart or len(data) > pickling.SMALL):
-            path().parent.mkdir(exist_ok=True)
-            path().write_bytes(data)
+            _write(path(), data)
             data = b""
         if not data and not self._how.outputs_apart:  # those are soon deleted, and not worth a sync each
             sync_path(path())
             detail["result_size"] = path().stat().st_size
         usage = output.get("usage") if type(output) is dict else getattr(output, "usage", None)
         return True, data, detail | ({"metrics": used} if usage and (used := _usage(usage)) else {})
+
+
+def _write(path: Path, data: bytes) -> None:
+    try:
+        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+    except FileNotFoundError:
+        path.parent.mkdir(exist_ok=True)
+        _write(path, data)
+        return
+    try:
+        write_all(fd, data)
+    finally:
+        os.close(fd)
 
 
 def _usage(usage: Any) -> dict[str, float]:
