@@ -15,6 +15,7 @@ from pacecar.engines import registry
 from pacecar.evals import options as evals
 from pacecar.submit import calls, config, gate_keys
 from pacecar.suite import compile, keys
+from pacecar.web import actions, api, app, downloads
 from pacecar.worker.context import TASK_VARIABLES
 
 PINS = Path(__file__).with_name("surface.txt")
@@ -85,8 +86,15 @@ def _commands():
             )
 
 
+def _routes():
+    yield from (f"route /{kind}{page}" for page in app.PAGES for kind in ("", "api/"))
+    yield from (f"route /api/{page} key {key}" for page, page_keys in api.KEYS.items() for key in page_keys)
+    yield from (f"route /do/{name}" for name in actions.ACTIONS)
+    yield from (f"route /download/{name}" for name in downloads.KINDS)
+
+
 def lines():
-    return {*_python(), *_settings(), *_commands()}
+    return {*_python(), *_settings(), *_commands(), *_routes()}
 
 
 def pinned():
