@@ -8,8 +8,9 @@ import random
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
+
+from harness import Table, fresh, show
 
 CASES = {"sleeps": (500, 1.1), "no sleeps": (5000, 6)}  # rows of 4 samples, and the most that the ratio may be
 
@@ -70,38 +71,30 @@ def loop():
         memory += [resident()] if step in (99, 999) else []
     return {
         "all": statistics.mean(seconds),
-        "last": statistics.mean(seconds[-100:]),
         "memory": memory,
         "batches": len(pacecar.batches()),
     }
 
 
-def fresh(*arguments):
-    env = {key: value for key, value in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
-    with tempfile.TemporaryDirectory() as home:
-        began = time.perf_counter()
-        said = subprocess.check_output([sys.executable, __file__, *arguments], env=env | {"PACECAR_HOME": home})
-        return json.loads(said), time.perf_counter() - began
+def apart(*arguments):
+    with fresh() as place:
+        return json.loads(subprocess.check_output([sys.executable, os.path.abspath(__file__), *arguments], **place))
 
 
 def main():
-    missed = False
-    print("| Samples | | pacecar | asyncio | Ratio | Target | With imports |\n|---|---|---|---|---|---|---|")
-    for case, (rows, target) in CASES.items():
-        turns = [[fresh(tool, case) for tool in ("pacecar", "asyncio")] for _ in range(5)]
-        (ours, our_whole), (theirs, their_whole) = (
-            map(statistics.median, zip(*column, strict=True)) for column in zip(*turns, strict=True)
-        )
-        missed |= ours / theirs > target
-        ratios = f"{ours / theirs:.2f} | at most {target} | {our_whole / their_whole:.2f}"
-        print(f"| {4 * rows:,} | {case} | {ours:.2f} s | {theirs:.2f} s | {ratios} |")
-    found, _ = fresh("loop")
-    print(
-        f"\nAn RL loop of 1,000 steps of 64 samples: {found['all'] * 1000:.0f} ms a call "
-        f"({found['last'] * 1000:.0f} ms over the last 100; target: 50), {found['batches']} batch, "
-        f"{found['memory'][0]:.0f} MB after 100 steps and {found['memory'][1]:.0f} MB after 1,000."
-    )
-    sys.exit("A target was missed." if missed or found["all"] > 0.05 else 0)
+    table = Table("evals", "Work", "pacecar", "asyncio", "Ratio", "Target")
+    for case, (rows, most) in CASES.items():
+        turns = [[apart(tool, case) for tool in ("pacecar", "asyncio")] for _ in range(5)]
+        ours, theirs = map(statistics.median, zip(*turns, strict=True))
+        target = table.target(f"at most {most}", ours / theirs <= most)
+        table.add(f"{4 * rows:,} samples, {case}", show(ours), show(theirs), f"{ours / theirs:.2f}", target)
+    found = apart("loop")
+    early, late = found["memory"]
+    assert found["batches"] == 1
+    table.add("A step of an RL loop", show(found["all"]), "", "", table.target("under 50 ms", found["all"] < 0.05))
+    memory = f"{early:.0f} MB, {late:.0f} MB"
+    table.add("Its memory at steps 100 and 1,000", memory, "", "", table.target("flat", late < early + 5))
+    sys.exit(table.publish())
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A 1 GB log explained by a fresh process, beside grep and wc. Usage: explain.py [MEGABYTES]"""
+"""A 1 GB log explained by a fresh process, beside grep. Usage: explain.py [MEGABYTES]"""
 
 import json
 import subprocess
@@ -6,6 +6,8 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+
+from harness import Table, show
 
 LIMIT = 2.0  # seconds
 RUNS = 3
@@ -52,20 +54,19 @@ def timed(*command):
 
 
 def main(size):
-    missed = False
-    print("| Log | explain_file | Peak memory | `grep -c` | `wc -l` | Result |\n|---|---|---|---|---|---|")
+    table = Table("explain", f"A log of {size // 10**6:,} MB", "pacecar", "Its memory", "`grep -c`", "Target")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "train.log")
         for name, share_before in CASES.items():
             line = write_log(path, size, share_before)
             ours, output = timed(sys.executable, "-c", EXPLAIN, path)
             grep, _ = timed("grep", "-c", "OutOfMemoryError", path)
-            wc, _ = timed("wc", "-l", path)
             *found, peak = json.loads(output)
-            result = "wrong" if found != ["out_of_memory", ERROR, line] else "slow" if ours >= LIMIT else "ok"
-            missed |= result != "ok"
-            print(f"| {name} | {ours:.2f} s | {peak:.0f} MB | {grep:.2f} s | {wc:.2f} s | {result} |", flush=True)
-    return int(missed)
+            if found != ["out_of_memory", ERROR, line]:
+                sys.exit(f"{name}: it found {found}")
+            target = table.target(f"under {LIMIT:g} s", ours < LIMIT)
+            table.add(name.capitalize(), show(ours), f"{peak:.0f} MB", show(grep), target)
+    return table.publish()
 
 
 if __name__ == "__main__":

@@ -11,6 +11,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from harness import Table
+
 LEAST_RATIO, MOST_MB = 4, 150
 TAGS = ["train/loss", "train/accuracy", "learning_rate", "examples_per_second"]
 
@@ -71,11 +73,7 @@ def measure(code, folder):
 
 
 def main(count):
-    print(
-        f"| {count:,} scalars | pacecar | tensorboard | Faster by | Target: {LEAST_RATIO} times, under {MOST_MB} MB |"
-    )
-    print("|---|---|---|---|---|")
-    missed = False
+    table = Table("readers", f"{count:,} scalars as", "pacecar", "The tensorboard package", "Faster by", "Target")
     for form in ("simple_value", "tensor"):
         with tempfile.TemporaryDirectory() as folder:
             # Apart, since a child's peak memory starts from its parent's.
@@ -84,10 +82,9 @@ def main(count):
         if answer != reference or int(answer.split()[0]) != count:
             sys.exit(f"the readers disagree: {answer.strip()} against {reference.strip()}")
         met = theirs / ours >= LEAST_RATIO and our_mb < MOST_MB
-        missed |= not met
-        figures = f"{ours:.1f} s, {our_mb:.0f} MB | {theirs:.1f} s, {their_mb:.0f} MB | {theirs / ours:.1f}"
-        print(f"| {form} | {figures} | {'met' if met else 'MISSED'} |", flush=True)
-    return missed
+        figures = f"{ours:.1f} s, {our_mb:.0f} MB", f"{theirs:.1f} s, {their_mb:,.0f} MB", f"{theirs / ours:.1f}"
+        table.add(f"`{form}`", *figures, table.target(f"{LEAST_RATIO} times, under {MOST_MB} MB", met))
+    return table.publish()
 
 
 if __name__ == "__main__":
