@@ -18,6 +18,8 @@ from pacecar.store.home import home
 from pacecar.submit import calls, config, gate_keys, start, yaml_tree
 from pacecar.suite import compile, keys
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*there is no .*.py in")  # the examples name the reader's scripts
+
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
 TEXT = "\n".join(page.read_text() for page in PAGES)
 OPERATORS = tuple("|&;<>()")

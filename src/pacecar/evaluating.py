@@ -18,7 +18,7 @@ from pacecar.core import settings
 from pacecar.core.errors import ConfigError
 from pacecar.evals import options as tables
 from pacecar.evals.compile import Draft
-from pacecar.evals.rows import listed
+from pacecar.evals.rows import listed, warn_of_repeats
 from pacecar.worker.lanes.lanes import shared_loop
 from pacecar.worker.lanes.stages import is_async
 
@@ -109,6 +109,7 @@ def _evaluate(
     if "on_group" in values and (loop or is_async(values["on_group"])):
         values["on_group"] = awaiting.on_loop(values["on_group"], loop or shared_loop())
     items, score = listed(rows), settings.parse(tables.FUNCTION, score, "score")
+    warn_of_repeats(items)
     if not isinstance(rollout, Mapping):
         return attending.evaluate(
             Draft(items, settings.parse(tables.FUNCTION, rollout, "rollout"), score, values, loop), stop

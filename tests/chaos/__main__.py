@@ -2,29 +2,14 @@
 
 import argparse
 import itertools
-import shutil
 import statistics
 import sys
 import tempfile
-import traceback
 from collections import Counter
 from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
-from pathlib import Path
 
 from chaos import disk
-from chaos.scenario import WEIGHTS, Scenario
-
-
-def play(seed, recorder, leave_out):
-    """The folder of a scenario that fails is kept."""
-    top = Path(tempfile.mkdtemp(prefix=f"chaos-{seed}-")).resolve()
-    try:
-        counts, at_risk = Scenario(seed, top, recorder, leave_out).run()
-    except Exception:
-        print(f"Seed {seed} failed:\n{traceback.format_exc()}", flush=True)
-        return Counter(failed=1), []
-    shutil.rmtree(top)
-    return counts + Counter(scenarios=1), at_risk
+from chaos.scenario import WEIGHTS, play
 
 
 def main():

@@ -5,7 +5,9 @@ import os
 import random
 import shutil
 import subprocess
+import tempfile
 import time
+import traceback
 from collections import Counter
 from pathlib import Path
 
@@ -211,6 +213,18 @@ class Scenario:
                 for process in victims:
                     _signal(getattr(process, action))
             time.sleep(0.02)
+
+
+def play(seed, recorder, leave_out):
+    """The folder of a scenario that fails is kept."""
+    top = Path(tempfile.mkdtemp(prefix=f"chaos-{seed}-")).resolve()
+    try:
+        counts, at_risk = Scenario(seed, top, recorder, leave_out).run()
+    except Exception:
+        print(f"Seed {seed} failed:\n{traceback.format_exc()}", flush=True)
+        return Counter(failed=1), []
+    shutil.rmtree(top)
+    return counts + Counter(scenarios=1), at_risk
 
 
 def _signal(action):

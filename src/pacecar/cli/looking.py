@@ -1,4 +1,4 @@
-"""ls, status, tasks and files."""
+"""ls, status, tasks, files and queue."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The plan: what a batch is to run. A map and a suite compile to the same one, and each revision is whole."""
+"""The plan: what a batch is to run. A map, a suite and an evaluation compile to the same one."""
 
 from __future__ import annotations
 

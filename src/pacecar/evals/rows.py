@@ -30,11 +30,14 @@ def listed(rows: Any) -> list[Any]:
         raise ConfigError(f"{source} has no rows, so there is nothing to evaluate.")
     if len(found) > MOST_ROWS:
         raise ConfigError(f"{source} has over {MOST_ROWS:,} rows. Evaluate it in parts.")
-    ids = Counter(filter(None, map(id_of, found)))
+    return list(found)
+
+
+def warn_of_repeats(rows: list[Any]) -> None:
+    ids = Counter(filter(None, map(id_of, rows)))
     if repeated := next((row_id for row_id, count in ids.items() if count > 1), None):
         effect = "Each counts as a row of its own, so the interval may be too narrow. For repeats, pass samples=N"
         warnings.warn(f"{ids[repeated]} rows have the id {repeated!r}. {effect}.", stacklevel=4)
-    return list(found)
 
 
 def id_of(row: Any) -> str | None:

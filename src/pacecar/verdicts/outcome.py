@@ -7,7 +7,7 @@ from pacecar.core.plan import Plan
 from pacecar.core.retry import NOT_ITS_FAULT
 from pacecar.core.state import CANCELLED, FAILED, State
 
-PASS, FAIL, USAGE, UNLUCKY, STOPPED = 0, 1, 2, 3, 130
+PASS, FAIL, UNLUCKY, STOPPED = 0, 1, 3, 130  # 2 is bad usage, which starts no batch
 
 
 def exit_status(state: State, plan: Plan) -> int:

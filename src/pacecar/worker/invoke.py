@@ -17,7 +17,7 @@ from pacecar.core.folder import Folder
 from pacecar.core.journal import to_json
 from pacecar.core.records import IN_FILE
 from pacecar.core.units import show_size
-from pacecar.worker import pickling, requests
+from pacecar.worker import http_errors, pickling
 
 if TYPE_CHECKING:
     import asyncio
@@ -104,7 +104,7 @@ def failure(error: BaseException, during: str = "", cause: str | None = None) ->
     except Exception:
         message = "<its message cannot be made>"
     line = f"{type(error).__name__}: {message}".removesuffix(": ")
-    detail = {"exception": f"{during}: {line}" if during else line, "traceback": text, **requests.classify(error)}
+    detail = {"exception": f"{during}: {line}" if during else line, "traceback": text, **http_errors.classify(error)}
     if isinstance(error, SystemExit):
         detail["exception"] = f"it called sys.exit({error.code!r}) and returned no result"
     if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
