@@ -61,7 +61,7 @@ def score(row, output):
         (lambda: pacecar.map(abs, [1], n_jobs=2), "Did you mean 'workers'"),
         (lambda: pacecar.map(abs, [1], zzz=2), "isolate, .*resume, .*workers"),
         (lambda: pacecar.map(abs, {"lr": [1, 2]}), "itertools.product"),
-        (lambda: pacecar.map(score, [(1, 2)]), r"score\(row, output\) cannot be: missing .*'output'.*starmap"),
+        (lambda: pacecar.map(score, [(1, 2)]), r"score\(row, output\) does not take that: missing .*'output'.*starmap"),
         (lambda: pacecar.starmap(score, [(1, 2, 3)]), "too many"),
         (lambda: pacecar.starmap(score, [{"row": 1}]), r"fn\(\*\*config\)"),
         (lambda: pacecar.evaluate([1], abs, score, concurrency=2), "Did you mean 'max_rollouts'"),

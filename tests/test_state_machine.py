@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from pacecar.core import journal, records
+from pacecar.core import journal, ranges, records
 from pacecar.core.records import Assignment, Ending
 from pacecar.core.state import CANCELLED, FAILED, FINAL, PASSED, SKIPPED
 from pacecar.engines.base import Engine, Exit, Started, Status
@@ -104,7 +104,7 @@ class Batch(RuleBasedStateMachine):
         super().__init__()
         self.top = os.environ["PACECAR_HOME"] = tempfile.mkdtemp()
         self.workers, self.supervisor, self.ownership = {}, None, None
-        self.ended_well = set()  # what really happened
+        self.ended_well = Counter()  # what really happened
         self.outcomes, self.retried = {}, Counter()  # what the user has been told, and has asked for
         self.cancelled, self.held = set(), set()
 
@@ -135,14 +135,14 @@ class Batch(RuleBasedStateMachine):
     def supervise(self):
         for hand in self.supervisor.crew.hands.values():
             hand.read_at = 0.0
-        before = {name: set(worker.tasks) for name, worker in self.recorded().workers.items()}
+        ledger = journal.Reader(path := self.folder.ledger(self.ownership.number), path.stat().st_size)
         if self.supervisor.turn(set(), tick=True):
             self.supervisor.end()
             self.kill_supervisor()
-        for name, worker in (state := self.recorded()).workers.items():
-            for task in worker.tasks - before.get(name, set()):
-                assert task not in self.held, "a held task was handed out"
-                assert task in FIRST or all(state.codes[need] == PASSED for need in FIRST), "its needs had not passed"
+        events, state = [event for frame in ledger.read() for event in frame.json()], self.recorded()
+        for task in (task for event in events if event["e"] == "assign" for task in ranges.each(event["tasks"])):
+            assert task not in self.held, "a held task was handed out"
+            assert task in FIRST or all(state.codes[need] == PASSED for need in FIRST), "its needs had not passed"
 
     @precondition(lambda self: self.supervisor)
     @rule()
@@ -162,6 +162,10 @@ class Batch(RuleBasedStateMachine):
 
     # The workers
 
+    def step(self, worker, good):
+        if not worker.exit and (attempt := worker.step(good)):
+            self.ended_well[attempt] += 1
+
     @precondition(live)
     @rule(which=WORKERS, good=st.booleans(), listens=st.booleans(), steps=st.integers(1, 3), seen=st.booleans())
     def work(self, which, good, listens, steps, seen):
@@ -169,7 +173,7 @@ class Batch(RuleBasedStateMachine):
         if listens:
             worker.listen()
         for _ in range(steps):
-            self.ended_well.add(None if worker.exit else worker.step(good))
+            self.step(worker, good)
         if seen and self.supervisor:
             self.supervise()
 
@@ -178,7 +182,7 @@ class Batch(RuleBasedStateMachine):
         for worker in self.live():
             worker.listen()
             for _ in range(2):
-                self.ended_well.add(None if worker.exit else worker.step(good=True))
+                self.step(worker, good=True)
         if self.supervisor:
             self.supervise()
 
@@ -189,11 +193,13 @@ class Batch(RuleBasedStateMachine):
 
     # The user
 
-    @rule(action=st.sampled_from(["hold", "release", "cancel"]), task=TASKS)
-    def request(self, action, task):
+    @rule(action=st.sampled_from(["hold", "release", "cancel"]), task=TASKS, seen=st.booleans())
+    def request(self, action, task, seen):
         requests.post(self.folder, action, [(task, task + 1)])
         self.cancelled |= {task} if action == "cancel" else set()
         self.held = self.held | {task} if action == "hold" else self.held - {task}
+        if seen and self.supervisor:
+            self.supervise()
 
     @precondition(lambda self: self.outcomes)
     @rule(which=TASKS)
@@ -249,6 +255,9 @@ class Batch(RuleBasedStateMachine):
                         self.all_goes_well()
                 self.outcomes_are_true_and_stand()
                 assert (self.supervisor, self.live(), len(self.outcomes)) == (None, [], self.plan.count)
+                attempts = {task: self.recorded().attempts(task) for task in self.outcomes}
+                for (task, number), times in self.ended_well.items():
+                    assert (times, attempts[task][number - 1].state) == (1, "passed"), "finished work was thrown away"
         finally:
             for worker in self.workers.values():
                 worker.outbox.close()

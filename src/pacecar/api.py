@@ -9,6 +9,7 @@ from typing import Any, TypedDict, Unpack
 
 from pacecar.batch import Batch
 from pacecar.core import settings
+from pacecar.core.errors import ConfigError
 from pacecar.core.settings import Duration
 from pacecar.store import home
 from pacecar.submit import start
@@ -101,14 +102,21 @@ def batches() -> list[Batch]:
 def _map(fn: Callable[..., Any], inputs: Iterable[Any], star: bool, options: Mapping[str, Any]) -> Batch:
     from pacecar.submit import calls
 
-    values = settings.read(options, calls.OPTIONS, "option", HINTS)
-    view = start.submit(calls.compile_map(fn, inputs, star, values), values.get("resume", False))
+    try:
+        values = settings.read(options, calls.OPTIONS, "option", HINTS)
+        view = start.submit(calls.compile_map(fn, inputs, star, values), values.get("resume", False))
+    except ConfigError as error:
+        # Our frames would bury the message.
+        raise error.with_traceback(None) from error.__cause__
     return Batch(view.header, values.get("display", True), view)
 
 
 def _run(path: Path, options: Mapping[str, Any]) -> Batch:
     from pacecar.suite import compile
 
-    values = settings.read(options, compile.OPTIONS, "option", HINTS)
-    view = start.submit(compile.compile_suite(path, values), values.get("resume", False))
+    try:
+        values = settings.read(options, compile.OPTIONS, "option", HINTS)
+        view = start.submit(compile.compile_suite(path, values), values.get("resume", False))
+    except ConfigError as error:
+        raise error.with_traceback(None) from error.__cause__
     return Batch(view.header, values.get("display", True), view)

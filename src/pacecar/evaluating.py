@@ -58,8 +58,9 @@ def evaluate(rows: Rows, rollout: Any, score: Function, **options: Unpack[EvalOp
     """
     try:
         return _evaluate(rows, rollout, score, options, None, None)
-    except KeyboardInterrupt as interrupt:
-        raise interrupt.with_traceback(None) from None  # our frames would bury the advice printed above them
+    except (ConfigError, KeyboardInterrupt) as error:
+        # Our frames would bury the advice.
+        raise error.with_traceback(None) from error.__cause__
 
 
 @overload

@@ -212,7 +212,8 @@ class Batch:
             finished = watching.wait(view, done, timeout, show)
         except KeyboardInterrupt as interrupt:
             print(f"\n{watching.left_running(view)}\n  in Python:  pacecar.load({view.id!r})", file=sys.stderr)
-            raise interrupt.with_traceback(None) from None  # where we were polling is of no interest
+            # Where we were polling is of no interest.
+            raise interrupt.with_traceback(None) from None
         if not finished:
             raise PacecarError(view.orphan_message())
 

@@ -53,7 +53,9 @@ def check_arguments(function: Any, role: str, *names: str, **more: Any) -> None:
         signature.bind(*names, **more)
     except TypeError as error:
         own = f"{getattr(function, '__name__', 'it')}({', '.join(signature.parameters)})"
-        raise ConfigError(f"The {role} is called with ({', '.join(names)}), but {own} cannot be: {error}.") from None
+        raise ConfigError(
+            f"The {role} is called with ({', '.join(names)}), but {own} does not take that: {error}."
+        ) from None
 
 
 def label_of(value: Any) -> str:

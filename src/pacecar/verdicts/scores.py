@@ -108,7 +108,7 @@ def _errors(figures: Figures, max_errors: float) -> dict[str, Any]:
         (kind, count), *_ = kinds.most_common(1)
         example = next(reason for reason in figures.errors if explain.signature(reason) == kind)
         allowance = "" if errors == samples else f", and max_errors allows {allowed:,}"
-        share = "" if count == errors else f"{count:,} like "
+        share = "" if count == errors else f"in {count:,} of them, "
         message = f"{errors:,} of {plural(samples, 'sample')} got no score{allowance}: {share}{example}"
     status = "pass" if holds else "fail"
     return {"gate": f"errors <= {allowed}", "status": status, "value": errors, "message": message, "source": None}
