@@ -117,15 +117,16 @@ def play(folder, supervisor, mean):
         if up and not opened and turn > up + max(3, mean):
             opened, done, cpu = turn, 0, sum(process.cpu_times()[:2])
         time.sleep(max(0, turn + 0.02 - time.monotonic()))
+    cpu = (sum(process.cpu_times()[:2]) - cpu) / WINDOW
+    assert timers, "the tasks ran out before the window closed"
     for worker in workers:
         worker.journal.close()
-    cpu = (sum(process.cpu_times()[:2]) - cpu) / WINDOW
     return up - began, done / WINDOW, cpu, process.memory_info().rss / 1e6
 
 
 def measure(mean):
     with fresh() as place:
-        count = min(2_000_000, int(WORKERS * (WINDOW + 100 + 3 * mean) / mean))
+        count = min(8_000_000, int(WORKERS * (WINDOW + 100 + 3 * mean) / mean))
         path = json.loads(subprocess.check_output([sys.executable, __file__, "submit", str(count)], **place))
         with subprocess.Popen([sys.executable, __file__, "supervise", path], stdout=subprocess.PIPE, **place) as child:
             try:

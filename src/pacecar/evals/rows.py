@@ -41,7 +41,7 @@ def warn_of_repeats(rows: list[Any]) -> None:
 
 
 def id_of(row: Any) -> str | None:
-    if not isinstance(row, Mapping):
+    if type(row) is not dict and not isinstance(row, Mapping):
         return None
     inner = row.get("input_metadata")  # where eval-protocol has it
     found = row.get("id", inner.get("row_id") if isinstance(inner, Mapping) else None)
