@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import cli, commit, go, json_of, suite, until, write
+from helpers import AWAIT, cli, commit, go, json_of, kill, status, suite, until, write
 
 import pacecar
 from pacecar.core import dates
@@ -151,6 +151,28 @@ def test_compare(monkeypatch, tmp_path):
     assert not any("jitter" in line.plain for line in histories.comparison(found))
     said = cli("compare", "nightly~1", "last").stdout
     assert ("(-50.0%)" in said, "time.run" in said, "depth" in said) == (True, True, False)
+
+
+def test_a_batch_that_has_not_ended_is_named_as_such():
+    cli("run", "--name", "old", "--", "true")
+    batch = cli("run", "-d", "--name", "new", "--", "sh", "-c", AWAIT).stdout.strip()
+    for command in (
+        ["history", "new"],
+        ["compare", "old", batch],
+        ["accept", batch],
+        ["triage", "new"],
+        ["bisect", "new"],
+    ):
+        assert f"pacecar wait {batch}" in cli(*command, status=2).stderr
+    done = cli("compare", "old", "last", "--json")
+    assert (json.loads(done.stdout)["b"]["name"], f"new ({batch}) is running" in done.stderr) == ("old", True)
+    until(lambda: status()["counts"]["running"], "the task to start")
+    kill("supervisor")
+    assert f"pacecar resume {batch}" in cli("compare", "old", "new", status=2).stderr
+    go()
+    cli("resume", batch)
+    done = cli("compare", "old", "last", "--json")
+    assert (json.loads(done.stdout)["b"]["id"], done.stderr) == (batch, "")
 
 
 def test_a_map_is_recorded_before_its_folder_is_deleted():

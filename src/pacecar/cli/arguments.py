@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from pacecar.core.errors import PacecarError
+from pacecar.core.errors import ConfigError, PacecarError
 
 if TYPE_CHECKING:
+    from pacecar.history.database import History
     from pacecar.view.batches import BatchView
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -51,6 +53,35 @@ def open_batch(reference: str) -> BatchView:
     from pacecar.view.batches import BatchView
 
     return BatchView(home.find(reference))
+
+
+@contextlib.contextmanager
+def open_history(*references: str | None) -> Iterator[History]:
+    """History has only what has ended. Unless that is said, an earlier batch would pass for the one that is meant."""
+    from pacecar.history import keeping, queries
+
+    unended = {reference: said for reference in references if reference and (said := _unended(reference))}
+    with keeping.caught_up() as history:
+        for reference, said in unended.items():
+            try:
+                queries.find_batch(history, reference)
+            except ConfigError:
+                raise ConfigError(f"History takes a batch once it has ended. {said}") from None
+        for said in dict.fromkeys(unended.values()):
+            note(f"This leaves out what has not ended. {said}")
+        yield history
+
+
+def _unended(reference: str) -> str | None:
+    try:
+        view = open_batch(reference)
+    except PacecarError:  # history outlives batch folders
+        return None
+    if view.ended:
+        return None
+    if view.orphaned:
+        return view.orphan_message()
+    return f"Batch {view.name} ({view.id}) is {view.phase()}. Wait for it with `pacecar wait {view.id}`."
 
 
 def chosen_tasks(view: BatchView, references: Sequence[str]) -> list[int] | None:

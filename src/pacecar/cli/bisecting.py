@@ -35,10 +35,9 @@ def bisect(name: str, task: str | None, workers: int | None, repeat: int | None,
     from pacecar.bisection import bisecting, questions
     from pacecar.core.terminal import strip_escapes
     from pacecar.core.units import plural
-    from pacecar.history import keeping
     from pacecar.verdicts import gates
 
-    with keeping.caught_up() as history:
+    with arguments.open_history(name) as history:
         question = questions.ask(history, name, task, given["metric"], given["good"], given["bad"])
     question = replace(question, repeat=repeat or question.repeat)
 

@@ -7,7 +7,6 @@ import sys
 import click
 
 from pacecar.cli import arguments
-from pacecar.core.errors import ConfigError
 
 _MOST_ROWS = 10
 
@@ -22,17 +21,13 @@ def compare(a: str, b: str, as_json: bool) -> None:
     NAME~1 is the batch before the latest of that name. Two evaluations are paired by row, and either may be a file of
     eval-protocol's rows.
     """
-    from pacecar.history import comparing, keeping, queries
+    from pacecar.history import comparing, queries
     from pacecar.store import home
-    from pacecar.view.batches import BatchView
 
     if any(side.endswith((".jsonl", ".json")) for side in (a, b)):
         _evaluations(a, b, as_json)
         return
-    for view in (BatchView(header) for side in (a, b) if (header := home.latest(side))):
-        if view.orphaned:
-            raise ConfigError(view.orphan_message())
-    with keeping.caught_up() as history:
+    with arguments.open_history(a, b) as history:
         sides = [queries.find_batch(history, side) for side in (a, b)]
         report = comparing.batches(history, *sides)
     here = {header.folder.id for header in home.headers()}

@@ -28,9 +28,9 @@ if TYPE_CHECKING:
 def history(name: str | None, task: str | None, metric: str | None, most: int, as_json: bool) -> None:
     """Show how each task has done over time."""
     from pacecar.display import console, histories, watching
-    from pacecar.history import keeping, reports
+    from pacecar.history import reports
 
-    with keeping.caught_up() as store:
+    with arguments.open_history(name) as store:
         report = reports.of_names(store) if name is None else reports.of_name(store, name, task, metric, most)
     if as_json:
         arguments.print_json(report)
@@ -74,10 +74,10 @@ def accept(name: str, task: str | None, metric: str | None, note: str | None, as
 
     NAME means each task's latest run on the baseline branch. It may also be a batch's id.
     """
-    from pacecar.history import baselines, keeping
+    from pacecar.history import baselines
     from pacecar.verdicts import gates
 
-    with keeping.caught_up() as store:
+    with arguments.open_history(name) as store:
         taken = baselines.accept(store, _latest(store, name, task), metric, note)
     if as_json:
         arguments.print_json(
@@ -108,12 +108,11 @@ def triage(name: str, task: str | None, clear: bool, as_json: bool, **given: Any
 
     NAME may also be a batch's id. With no option, it lists the failures and what has been said of them.
     """
-    from pacecar.history import keeping
     from pacecar.history import triage as triages
 
     changes = {"label": "", "note": "", "issue": "", "muted": False} if clear else {}
     changes |= {key: value for key, value in given.items() if value is not None}
-    with keeping.caught_up() as store:
+    with arguments.open_history(name) as store:
         kinds: dict[str, list[Run]] = {}
         for run in (run for run in _latest(store, name, task, failed_only=True) if run.signature):
             kinds.setdefault(triages.id_of(run), []).append(run)

@@ -75,11 +75,11 @@ def snooze(name: str, job: str, until: str, as_json: bool) -> None:
     """Keep a job from alerting until a date."""
     from pacecar.alerts import deciding
     from pacecar.core import settings
-    from pacecar.history import health, keeping, queries
+    from pacecar.history import health, queries
 
     relative = until == "0" or (until[-1:].lower() in tuple("mhdw") and not set(until) & set("-/:"))
     moment = time.time() * relative + settings.parse(settings.DURATION if relative else settings.DATE, until, "--until")
-    with keeping.caught_up() as history:
+    with arguments.open_history(name) as history:
         name = queries.find_batch(history, name).name
         tasks = list(health.by_task(queries.runs_of_name(history, name, health.RECENT)))
         job = deciding.job_of(queries.find_tasks(tasks, job, name)[0])

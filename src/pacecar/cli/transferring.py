@@ -51,11 +51,11 @@ def export(name: str | None, task: str | None, as_csv: bool, output: Path | None
     """Print history's runs as JSONL, which `import` reads."""
     from pacecar.core import strict_json
     from pacecar.display import tables
-    from pacecar.history import exporting, health, keeping, queries
+    from pacecar.history import exporting, health, queries
 
     if as_csv and as_json:
         raise ConfigError("Choose one of --csv and --json.")
-    with keeping.caught_up() as history:
+    with arguments.open_history(name) as history:
         names = [queries.find_batch(history, name).name] if name else [one.name for one in queries.names(history)]
         if task:
             queries.find_tasks(list(health.by_task(queries.runs_of_name(history, names[0], 1000))), task, names[0])
