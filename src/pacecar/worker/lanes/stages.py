@@ -99,8 +99,10 @@ class Rollouts(Stage):
         if data and (self._how.outputs_apart or len(data) > pickling.SMALL):
             _write(path(), data)
             data = b""
-        if not data and not self._how.outputs_apart:  # those are soon deleted, and not worth a sync each
-            sync_path(path())
+            if not self._how.outputs_apart:  # those are soon deleted, and not worth a sync each
+                sync_path(path())
+                sync_path(path().parent)
+        if not data and not self._how.outputs_apart:
             detail["result_size"] = path().stat().st_size
         usage = output.get("usage") if type(output) is dict else getattr(output, "usage", None)
         return True, data, detail | ({"metrics": used} if usage and (used := _usage(usage)) else {})
