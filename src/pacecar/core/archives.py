@@ -61,3 +61,10 @@ def replace(source: Path, target: Path) -> None:
         target.rename(old)
     source.replace(target)
     shutil.rmtree(old, ignore_errors=True)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink()

@@ -47,8 +47,11 @@ class Identity(NamedTuple):
         """None when its pid means nothing here."""
         if self.machine != machine():
             return False if self.before_restart else None
-        process = look_up(self.pid)
-        return process is not None and process.started == self.started
+        return self._process() is not None
+
+    def _process(self) -> Process | None:
+        process = look_up(self.pid) if self.machine == machine() else None
+        return process if process and process.started == self.started else None
 
     @property
     def before_restart(self) -> bool:
@@ -57,7 +60,7 @@ class Identity(NamedTuple):
         return host == own_host and boot != own_boot
 
     def stopped(self) -> bool:
-        return bool(self.alive() and (process := look_up(self.pid)) and process.stopped)
+        return bool((process := self._process()) and process.stopped)
 
     def kill(self) -> None:
         if self.alive():

@@ -108,9 +108,8 @@ def _reasons(view: BatchView) -> Iterator[Text]:
     for gate in view.state.batch_gates or ():
         word, style = ("holds", "dim") if gate["status"] == "pass" else ("failed", "red")
         if view.plan.evaluating and gate["gate"].startswith(("errors <= ", "ran to its end")):  # not the user's own
-            yield from (
-                [console.text(f"  {gate['message']}", style)] if gate["status"] != "pass" or gate["value"] else []
-            )
+            if gate["status"] != "pass" or gate["value"]:
+                yield console.text(f"  {gate['message']}", style)
         else:
             title = f"{'' if view.plan.evaluating else 'batch '}gate {word}"
             yield Text.assemble("  ", (title, style), console.text(f": {gate['message']}"))

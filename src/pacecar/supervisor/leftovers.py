@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import shutil
 
-from pacecar.core.state import ASSIGNED, RUNNING
+from pacecar.core import archives
+from pacecar.core.state import ASSIGNED, RUNNING, State
 from pacecar.supervisor.books import Books
 from pacecar.worker import context
 
@@ -26,7 +26,13 @@ def clear_files(books: Books) -> None:
             if not (match := re.fullmatch(r"(\d+)\.(\d+)(\.pickle)?", name)):
                 continue
             task, attempt = int(match[1]), int(match[2])
-            taken = task < len(state.codes) and state.codes[task] in (ASSIGNED, RUNNING)
-            if attempt > (len(state.attempts(task)) if task < len(state.codes) else 0) and not taken:
+            if not _on_record(state, task, attempt):
                 with contextlib.suppress(OSError):
-                    shutil.rmtree(place / name) if (place / name).is_dir() else (place / name).unlink()
+                    archives.remove(place / name)
+
+
+def _on_record(state: State, task: int, attempt: int) -> bool:
+    """One in a worker's hands may have begun, though the ledger does not say so yet."""
+    return task < len(state.codes) and (
+        state.codes[task] in (ASSIGNED, RUNNING) or attempt <= len(state.attempts(task))
+    )

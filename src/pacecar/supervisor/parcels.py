@@ -49,4 +49,4 @@ def unpack(folder: Folder, workers: Collection[str]) -> None:
 def tidy(folder: Folder) -> None:
     """When the batch has ended. Parcels hold only copies."""
     for path in folder.parcel("").parent.iterdir():
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
+        archives.remove(path)
