@@ -96,7 +96,8 @@ def test_resume_mends_errors_and_takes_appended_rows(capsys):
     assert ([group.scores for group in result.groups], result.passed) == ([[2, 2]] * 3, True)
     assert (calls.total(), len(pacecar.batches())) == (7, 1)
     capsys.readouterr()
-    assert pacecar.evaluate([0, 1, 2], rollout, lambda row, outputs: outputs, **options).score == 1
+    with pytest.warns(UserWarning, match="before the change"):  # `calls` has grown, and is part of the rollout
+        assert pacecar.evaluate([0, 1, 2], rollout, lambda row, outputs: outputs, **options).score == 1
     assert (calls.total(), "everything is scored again" in capsys.readouterr().err) == (7, True)
     for changes, said in (({"rows": [0, 5, 2]}, "row 1 has changed"), ({"samples": 3}, "it has samples=2")):
         with pytest.raises(pacecar.ConfigError, match=said):

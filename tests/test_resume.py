@@ -3,7 +3,9 @@
 import argparse
 import dataclasses
 import os
+import re
 import types
+import warnings
 
 import numpy as np
 import pytest
@@ -134,6 +136,7 @@ def test_different_values_have_different_digests():
         date(2026, 1, 2),
     ]
     values += [Config(frozenset([1])), Config(frozenset([2])), abs, len, lambda: 1, lambda: 2, int, str]
+    values += [re.compile("a"), re.compile("b")]
     assert len({digest.of_value(value) for value in values}) == len(values)
 
 
@@ -145,6 +148,66 @@ def test_a_functions_digest_follows_its_helpers_and_constants():
 
     assert digest_of() == digest_of(before="\n\nunrelated = 1")
     assert len({digest_of(), digest_of(helper="x + 2"), digest_of(rate=0.2)}) == 3
+
+
+CONSTANTS = [
+    ("re.compile('x')", "re.compile('y')"),
+    ("re.compile('x')", "re.compile('x', re.I)"),
+    ("[re.compile('x').search]", "[re.compile('y').search]"),
+    ("np.float32(1)", "np.float32(2)"),
+    ("np.array([1.0])", "np.array([2.0])"),
+    ("np.sin", "np.cos"),
+    ("np.mean", "np.median"),
+    ("min", "max"),
+    ("str.lower", "str.upper"),
+    ("decimal.Decimal(1)", "decimal.Decimal(2)"),
+    ("fractions.Fraction(1, 2)", "fractions.Fraction(1, 3)"),
+    ("datetime.date(2026, 1, 1)", "datetime.date(2026, 1, 2)"),
+    ("pathlib.Path('a')", "pathlib.Path('b')"),
+    ("string.Template('$a')", "string.Template('$b')"),
+    ("operator.itemgetter(0)", "operator.itemgetter(1)"),
+    ("Slotted(1)", "Slotted(2)"),
+    ("type('Text', (str,), {})('a')", "type('Text', (str,), {})('b')"),
+    ("type('A', (), {'x': property(lambda _: 1)})", "type('A', (), {'x': property(lambda _: 2)})"),
+]
+CAPTURING = """
+import dataclasses, datetime, decimal, fractions, logging, operator, os, pathlib, random, re, string, threading
+import numpy as np
+from pacecar.submit import digest
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    x: int
+for source in {!r}:
+    VALUE = eval(source)
+    print(digest.of_code(lambda: VALUE))
+"""
+
+
+def test_a_functions_digest_follows_constants_of_any_kind_and_not_live_objects():
+    live = ["random.Random()", "np.random.default_rng()", "np.random.rand(2000)", "threading.Lock()", "os.environ"]
+    sources = [source for pair in CONSTANTS for source in pair] + live
+    first, second = (
+        python(CAPTURING.format(sources), env=os.environ | {"PYTHONHASHSEED": seed}).stdout.split() for seed in "12"
+    )
+    assert (first, len(first)) == (second, len(sources))
+    assert [pair for pair, a, b in zip(CONSTANTS, first[::2], first[1::2], strict=False) if a == b] == []
+
+
+def test_reusing_everything_of_a_changed_function_is_warned_of_each_time():
+    def submit(model):
+        return pacecar.map(lambda x: model, [1], name="map", resume=True).results()
+
+    def evaluate(model):
+        return pacecar.evaluate([1], lambda row: model, lambda row, out: out, name="eval", resume=True).score
+
+    for run, old in ((submit, [1]), (evaluate, 1)):
+        run(1)
+        for _ in range(2):
+            with pytest.warns(UserWarning, match="before the change, and nothing is left to run") as caught:
+                assert run(2) == old
+            assert caught[0].filename == __file__
+        with warnings.catch_warnings(action="error", category=UserWarning):
+            assert run(1) == old
 
 
 def test_a_functions_digest_follows_modules_and_parsed_arguments():

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import operator
 import sys
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, overload
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, overload
 from pacecar.batch import results
 from pacecar.batch.task import Task
 from pacecar.core import ranges, settings
-from pacecar.core.errors import ConfigError, PacecarError, suggest
+from pacecar.core.errors import ConfigError, PacecarError, suggest, warn
 from pacecar.core.settings import Duration
 from pacecar.core.state import CANCELLED, FAILED, PASSED, SKIPPED
 from pacecar.core.units import plural
@@ -200,7 +199,7 @@ class Batch:
 
             if digest.of_code(now) != job.digest:
                 advice = f"To run today's, submit it again with name={self.name!r}, resume=True"
-                warnings.warn(f"{job.name} has changed, but retry runs it as it was. {advice}.", stacklevel=2)
+                warn(f"{job.name} has changed, but retry runs it as it was. {advice}.")
         control.retry(self._view, None, {"memory": memory, "timeout": timeout, "pool": pool})
         return self
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import errno
+import sys
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -22,6 +24,14 @@ class TaskFailed(PacecarError):
         super().__init__(message)
         self.task = task
         self.traceback = traceback
+
+
+def warn(message: str) -> None:
+    """At the user's own line, however deep we are."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in ("pacecar", "contextlib"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def nearest(word: str, known: Iterable[str], most: int = 3) -> list[str]:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from pacecar.core.errors import ConfigError
+from pacecar.core.errors import ConfigError, warn
 from pacecar.store import row_files
 from pacecar.submit.functions import label_of
 
@@ -37,7 +36,7 @@ def warn_of_repeats(rows: list[Any]) -> None:
     ids = Counter(filter(None, map(id_of, rows)))
     if repeated := next((row_id for row_id, count in ids.items() if count > 1), None):
         effect = "Each counts as a row of its own, so the interval may be too narrow. For repeats, pass samples=N"
-        warnings.warn(f"{ids[repeated]} rows have the id {repeated!r}. {effect}.", stacklevel=4)
+        warn(f"{ids[repeated]} rows have the id {repeated!r}. {effect}.")
 
 
 def id_of(row: Any) -> str | None:

@@ -25,6 +25,8 @@ from pacecar.submit.start import Submission
 from pacecar.supervisor.steps import Steps
 from pacecar.view.batches import BatchView
 
+_SAME = {True: "is unchanged", False: "has changed"}
+
 
 @dataclass
 class _Loop:
@@ -104,20 +106,25 @@ def _resume(view: BatchView, old: Plan, draft: Draft, loop: _Loop) -> BatchView:
         sum(view.state.codes.count(PASSED, *span) for span in spans)
         for spans in ([(one.start, one.middle) for one in rounds], [(one.middle, one.stop) for one in rounds])
     )
+    makers = {
+        plan.job(one.start).digest for one in rounds for plan in start.plans_behind(view, (one.start, one.middle))
+    } or {old.job(last.start).digest}
     if added := draft.order(len(order)):
         rounds.append(replace(last, start=last.stop, first_row=last.first_row + last.rows, rows=len(added)))
     submission = draft.submission(old, rounds, order + added)
-    new, notes = submission.plan, []
-    for job, stage, count in ((last.start, "rollout", rolled), (last.middle, "score", scored)):
-        changed = old.job(job).digest != new.job(job).digest
-        notes.append(f"the {stage} function {'has changed' if changed else 'is unchanged'}")
-        if changed and count and stage == "score":  # two scorers' marks must not be mixed
-            reopen, scored = [(one.middle, min(one.stop, old.count)) for one in rounds if one.middle < old.count], 0
-            notes.append("so everything is scored again")
+    new = submission.plan
+    maker, scorer = new.job(last.start).digest, new.job(last.middle).digest
+    new_scorer = scorer != old.job(last.middle).digest
+    notes = f"the rollout function {_SAME[makers == {maker}]}; the score function {_SAME[not new_scorer]}"
+    if new_scorer and scored:  # two scorers' marks must not be mixed
+        reopen, scored = [(one.middle, min(one.stop, old.count)) for one in rounds if one.middle < old.count], 0
+        notes += ", so everything is scored again"
     reused = f"reused {plural(rolled, 'rollout')} and {plural(scored, 'score')}{start.age_of_results(view)}"
     left = len(draft.rows) * draft.samples - rolled
-    told = f"{reused}; {notes[0]}; {', '.join(notes[1:])}; {plural(left, 'rollout')} to go"
+    told = f"{reused}; {notes}; {plural(left, 'rollout')} to go"
     print(f"pacecar: resuming {view.name} ({view.id}): {told}.", file=sys.stderr)
+    if not left and maker not in makers:
+        start.warn_of_stale_results(view, "rollout")
     submission.plan = replace(new, reopen=reopen)
     return _revise(view, old, loop, submission)
 

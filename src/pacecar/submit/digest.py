@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
+import copyreg
 import functools
 import hashlib
-import os
+import math
+import operator
 import pickle
 import re
+import string
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 _TEXTUAL = (type(None), bool, int, float, complex, range, type(...))
+_OPEN = (types.SimpleNamespace, string.Template, functools.cached_property)  # their attributes are all that they are
+_GETTERS = (operator.itemgetter, operator.attrgetter, operator.methodcaller, types.MethodDescriptorType)
+_MOST_ITEMS = 1000  # of a constant: more is data
 
 
 def of_value(value: Any) -> bytes:
@@ -25,7 +32,7 @@ def of_value(value: Any) -> bytes:
 
 
 def of_code(function: Any) -> str:
-    """Covers the user's own functions and classes that it refers to, and plain constants; not models or data."""
+    """Covers the user's own functions and classes that it refers to, and constants; not models or data."""
     try:
         return _Digester(deep=False).digest(function).hex()
     except RecursionError:
@@ -77,6 +84,18 @@ def _with_attributes(used: dict[str, Any], names: set[str]) -> dict[str, Any]:
     return used
 
 
+def _is_constant(value: Any) -> bool:
+    """What is hashed and compared by value does not change, as with a pattern, a date or a path."""
+    kind = type(value)
+    if kind.__module__.partition(".")[0] in ("numpy", "torch"):
+        if kind.__name__ in ("dtype", "ufunc", "_ArrayFunctionDispatcher"):
+            return True
+        if isinstance(getattr(value, "shape", None), tuple):
+            return math.prod(value.shape) <= _MOST_ITEMS
+    by_value = any("__eq__" in vars(base) for base in kind.__mro__[:-1])
+    return isinstance(value, _GETTERS) or (by_value and isinstance(value, Hashable))
+
+
 def _hash(*parts: Any) -> bytes:
     hasher = hashlib.sha256()
     for part in parts:
@@ -110,7 +129,7 @@ class _Digester:
 
     def _parts(self, value: Any) -> list[Any]:
         if isinstance(value, dict | set | frozenset | list | tuple):
-            if not self._deep and len(value) > 1000:
+            if not self._deep and len(value) > _MOST_ITEMS:
                 return []
             if isinstance(value, dict):
                 return sorted(self.digest(key) + self.digest(item) for key, item in value.items())
@@ -122,14 +141,23 @@ class _Digester:
             return [self.digest((value.func, value.args, value.keywords))]
         if isinstance(value, types.MethodType):
             return [self.digest((value.__func__, value.__self__))]
-        if not self._deep:
-            if type(value).__module__.startswith("pacecar.llm"):  # its repr has its settings, and no key
-                return [re.sub(r" at 0x\w+", "", repr(value)).encode(), self.digest(getattr(value, "prompt", None))]
-            plain = is_users(type(value).__module__) or type(value).__name__ in ("Namespace", "SimpleNamespace")
-            own = getattr(value, "__dict__", None) if plain else str(value) if isinstance(value, os.PathLike) else None
-            wrapped = getattr(value, "__dict__", {}).get("__wrapped__") or getattr(value, "__func__", None)
-            return [self.digest((type(value), own, wrapped))]
-        return self._object_parts(value)
+        return self._object_parts(value) if self._deep else self._captured_parts(value)
+
+    def _captured_parts(self, value: Any) -> list[Any]:
+        """Of an object that a function uses. A client's or a model's state differs between runs of the same code."""
+        kind = type(value)
+        if kind.__module__.startswith("pacecar.llm"):  # its repr has its settings, and no key
+            return [re.sub(r" at 0x\w+", "", repr(value)).encode(), self.digest(getattr(value, "prompt", None))]
+        if isinstance(value, property):
+            return [self.digest(value.fget)]
+        users, attributes = is_users(kind.__module__), getattr(value, "__dict__", None)
+        own = attributes if users or isinstance(value, _OPEN) or kind.__name__ == "Namespace" else None
+        wrapped = (attributes or {}).get("__wrapped__") or getattr(value, "__func__", None)
+        parts = [self.digest((kind, own, wrapped))]
+        with contextlib.suppress(Exception):  # as for a tensor that has no data
+            if _is_constant(value) or (users and attributes is None):  # the latter has slots
+                parts += self._object_parts(value)
+        return parts
 
     def _code_parts(self, value: Any) -> list[Any]:
         """Without file names and line numbers, so that moving code does not change it."""
@@ -162,7 +190,8 @@ class _Digester:
         if library == "numpy" and type(value).__name__ in ("ndarray", "memmap") and not value.dtype.hasobject:
             return [f"{value.dtype}{value.shape}".encode(), value.ravel().view("u1")]
         try:
-            reduced = value.__reduce_ex__(5)
+            registered = copyreg.dispatch_table.get(type(value))  # as for a regular expression
+            reduced = registered(value) if registered else value.__reduce_ex__(5)
         except Exception:  # it lives only in an inline batch's caller
             return []
         if isinstance(reduced, str):

@@ -7,7 +7,6 @@ import os
 import shutil
 import sys
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,7 +14,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from pacecar.core import database_url, journal, ranges
-from pacecar.core.errors import ConfigError, PacecarError, cannot_write
+from pacecar.core.errors import ConfigError, PacecarError, cannot_write, warn
 from pacecar.core.folder import Folder
 from pacecar.core.plan import Plan
 from pacecar.core.settings import bad
@@ -94,7 +93,7 @@ def find_earlier(name: str, named: bool, resume: bool) -> BatchView | None:
 def tell_of_fresh_start(name: str, earlier: BatchView | None, resume: bool) -> None:
     if earlier and earlier.phase() in ("running", "held"):
         message = f"A batch named {name!r} is still running ({earlier.id}); this starts another"
-        warnings.warn(f"{message}. To continue that one instead, pass resume=True or --resume.", stacklevel=5)
+        warn(f"{message}. To continue that one instead, pass resume=True or --resume.")
     if resume:
         print(f"pacecar: there is no batch named {name!r} to resume; reused 0 results.", file=sys.stderr)
 
@@ -144,7 +143,7 @@ def _resume(view: BatchView, submission: Submission) -> BatchView:
     old, new = plans.load(view.folder, plans.newest(view.folder)), submission.plan
     _refuse_changes(view, old, submission)
     short = _short_of_new_gates(view, new)
-    print(f"pacecar: {_reuse(view, old, new, short)}", file=sys.stderr)
+    _tell_of_reuse(view, old, new, short)
     done = view.ended and view.state.codes.count(PASSED) == new.count and old.batch_gates == new.batch_gates
     if done and not short and not view.unproven():
         return view
@@ -206,22 +205,35 @@ def _refuse_changes(view: BatchView, old: Plan, submission: Submission) -> None:
         raise refuse(f"it was {'' if old.smoke else 'not '}a smoke run")
 
 
-def _first_records(view: BatchView) -> dict[str, int]:
+def _first_records(view: BatchView, span: tuple[int, int]) -> dict[str, int]:
     """Of each worker, the offset of its earliest pass."""
     firsts: dict[str, int] = {}
-    for task in ranges.each(ranges.where(view.state.codes, [PASSED], [view.plan.span])):
+    for task in ranges.each(ranges.where(view.state.codes, [PASSED], [span])):
         worker, offset = view.state.evidence(task)
         firsts[worker] = min(offset, firsts.get(worker, offset))
     return firsts
 
 
+def plans_behind(view: BatchView, span: tuple[int, int]) -> Iterator[Plan]:
+    """The revisions under which these tasks passed. The latest may have changed the code, and then run nothing."""
+    return map(view.plan_of, {view.state.workers[worker].revision for worker in _first_records(view, span)})
+
+
+def warn_of_stale_results(view: BatchView, what: str) -> None:
+    warn(
+        f"Every {what} of {view.name} was made before the change, and nothing is left to run. "
+        "To try the change, use another name, or start afresh without resume."
+    )
+
+
 def age_of_results(view: BatchView) -> str:
-    stamps = [frame[0].ended for place in _first_records(view).items() if (frame := view.endings.frame(*place))]
+    places = _first_records(view, view.plan.span).items()
+    stamps = [frame[0].ended for place in places if (frame := view.endings.frame(*place))]
     return f", up to {show_duration(max(0.0, time.time() - min(stamps)))} old" if stamps else ""
 
 
-def _reuse(view: BatchView, old: Plan, new: Plan, short: list[int]) -> str:
-    digests = {_digests(view.plan_of(view.state.workers[worker].revision), old) for worker in _first_records(view)}
+def _tell_of_reuse(view: BatchView, old: Plan, new: Plan, short: list[int]) -> None:
+    digests = {_digests(plan, old) for plan in plans_behind(view, view.plan.span)}
     count, age = view.state.codes.count(PASSED) - len(short), age_of_results(view)
     same = (digests or {_digests(old, old)}) == {_digests(new, old)}
     if new.jobs[0].call:
@@ -231,7 +243,9 @@ def _reuse(view: BatchView, old: Plan, new: Plan, short: list[int]) -> str:
     code += " since some of them were made" if count and not same else ""
     code += f"; today's gates undo {plural(len(short), 'pass')}" if short else ""
     reused = f"reused {plural(count, 'result')}{age * bool(count)}"
-    return f"resuming {view.name} ({view.id}): {reused}; {code}; {new.count - count:,} to go."
+    print(f"pacecar: resuming {view.name} ({view.id}): {reused}; {code}; {new.count - count:,} to go.", file=sys.stderr)
+    if count and count == new.count and _digests(new, old) not in digests:
+        warn_of_stale_results(view, "result")
 
 
 def _digests(plan: Plan, old: Plan) -> tuple[str, ...]:

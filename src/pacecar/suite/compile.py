@@ -5,14 +5,13 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
 from pacecar.core import settings
-from pacecar.core.errors import ConfigError, nearest, suggest
+from pacecar.core.errors import ConfigError, nearest, suggest, warn
 from pacecar.core.journal import to_json
 from pacecar.core.placeholders import PLACEHOLDER
 from pacecar.core.plan import Command, Job, Plan
@@ -165,7 +164,7 @@ def _job(draft: Draft, tasks: range, folder: str, config: Config, chosen: Values
         if name in values["vars"] or any(name in variables for variables in draft.tasks.values()):
             raise bad(name, f"{name} is a secret, but as a variable it would be stored. Export it in your shell.")
     for slip in slips.of_job(draft, cwd):
-        warnings.warn(slip, stacklevel=1)
+        warn(slip)
     command = values["run"]
     files = [source for source in values.get("metrics", ()) if isinstance(source, str)]
     patterns = [source.pattern for source in values.get("metrics", ()) if not isinstance(source, str)]

@@ -9,12 +9,11 @@ import selectors
 import signal
 import subprocess
 import threading
-import warnings
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from pacecar.core import processes
-from pacecar.core.errors import PacecarError
+from pacecar.core.errors import PacecarError, warn
 from pacecar.core.folder import Folder
 from pacecar.core.plan import Pool
 from pacecar.store import plans
@@ -66,7 +65,7 @@ def detached_after(folder: Folder, pools: list[Pool]) -> Iterator[None]:
         try:
             Slurm(folder, host).host_supervisor()
         except Refused as refusal:
-            warnings.warn(f"the supervisor stays on this machine, since its job was refused: {refusal}", stacklevel=2)
+            warn(f"the supervisor stays on this machine, since its job was refused: {refusal}")
 
 
 def _ask_to_begin(starter: subprocess.Popen[bytes]) -> bytes:
