@@ -65,6 +65,7 @@ class Board:
         self.view = view
         self._told = told
         self._failures = 0
+        self._moving = False
         self._first: tuple[float, float] | None = None
         self._tally = Tally(view) if view.plan.evaluating else None
         self._most = 3 if self._tally else _MOST_FAILURES
@@ -96,8 +97,11 @@ class Board:
         if self._first is None or work <= self._first[1]:
             self._first = (now if self._first is None or work < self._first[1] else self._first[0], work)
             return ""
+        if not self._moving and not self.finished():  # the time before a first bar went on imports, and is no pace
+            self._first = (now, work)
+        self._moving = True
         since, gained = now - self._first[0], work - self._first[1]
-        left = (self.total() - work) * since / gained
+        left = (self.total() - work) * since / gained if gained else 0
         return (
             f"~{show_duration(max(1, round(left)))} left"
             if left > 0 and since > 1.5 and not self.view.state.held
