@@ -50,7 +50,8 @@ def test_stored_results_load(sample):
 
 def test_stored_batches_go_on(sample):
     assert pacecar.map(lambda config: "new", make.INPUTS, name="sweep", resume=True).results()[1:3] == [5, "new"]
-    again = pacecar.evaluate(make.ROWS, lambda row: 1 / 0, make.score, samples=2, name="quiz", resume=True)
+    with pytest.warns(UserWarning, match="before the change"):
+        again = pacecar.evaluate(make.ROWS, lambda row: 1 / 0, make.score, samples=2, name="quiz", resume=True)
     assert (again.score, again.errors) == (0.75, 0)
     cli("release", "cut-off")
     cli("resume", "cut-off")

@@ -1,16 +1,21 @@
 """What a newcomer tries, and the mistakes that one makes."""
 
+import dataclasses
 import io
+import types
 import warnings
 
+import numpy as np
 import pytest
-from helpers import cli, python, suite, write
+from helpers import await_file, cli, go, python, suite, until, write
 from rich.console import Console
 from rich.text import Text
 
 import pacecar
-from pacecar.display import console
+from pacecar.display import board, console
+from pacecar.store import home
 from pacecar.suite import compile
+from pacecar.view.batches import BatchView
 
 
 def test_returned_numbers_are_columns_and_can_be_the_best():
@@ -27,6 +32,60 @@ def test_returned_numbers_are_columns_and_can_be_the_best():
     others = pacecar.map(lambda x: x, [2, float("nan"), 3, [1], None])
     assert others.best("result", "higher").index == 2
     assert [row["result"] for row in others.table()][2:] == [3, "(see its result())", None]
+
+
+@dataclasses.dataclass
+class Config:
+    lr: float
+    depth: int = 2
+    key: str = dataclasses.field(default="hidden", repr=False)
+
+
+def test_other_kinds_of_config_and_result_are_columns_too():
+    batch = pacecar.map(lambda config: Config(config.lr * 2), [Config(0.5), Config(0.25)])
+    assert batch.best("result.lr", "lower").params == {"lr": 0.25, "depth": 2}
+    assert batch.table()[0].items() >= {"input": "lr=0.5", "lr": 0.5, "result.lr": 1.0}.items()
+    batch = pacecar.starmap(lambda lr, depth: (np.float32(lr), np.zeros(3), "nan"), [(0.5, 1), (0.25, 2)])
+    assert batch.best("result.0", "lower").params == {"lr": 0.25, "depth": 2}
+    cells = {name: value for name, value in batch.table()[0].items() if name.startswith("result")}
+    assert cells == {"result.0": 0.5, "result.2": "nan"}
+
+
+def test_the_best_goes_by_any_measured_column():
+    batch = pacecar.map(lambda config: pacecar.log(x=-config["x"]) or {"x": config["x"]}, [{"x": 1}, {"x": 2}])
+    assert [batch.best(column, "lower").index for column in ("x", "metrics.x", "result.x")] == [1, 1, 0]
+    assert batch.best("time.run", "lower").times.run == min(row["time.run"] for row in batch.table())
+
+
+def test_a_forgotten_await_is_named():
+    async def ask(*_):
+        return 1
+
+    async def forgetful(*_):
+        return ask()
+
+    for functions in ((forgetful, score), (str, forgetful)):
+        assert "Add the missing await" in pacecar.evaluate([1], *functions).samples[0].error
+    assert "Add the missing await" in str(pacecar.map(forgetful, [1]).results(errors="return")[0])
+
+
+def test_an_empty_list_of_tasks_says_what_there_is():
+    cli("run", "--", "echo", "a\nb")
+    done = cli("tasks", "last", "--state", "failed")
+    assert (done.stdout, done.stderr) == ("", "No task is failed: the batch has 1 passed.\n")
+    assert cli("logs", "last", "0", "--tail", "1").stdout == "b\n"
+
+
+def test_time_left_leaves_out_the_start_before_a_bar(monkeypatch):
+    batch = pacecar.map(lambda _: await_file(), [1])
+    until(lambda: batch[0].state == "running")
+    pace, said = board.Board(BatchView(home.find(batch.id)), 0), []
+    for now, work in ((0, 0), (60, 0), (61, 0.01), (63, 0.21)):
+        with monkeypatch.context() as patch:
+            patch.setattr(board, "time", types.SimpleNamespace(monotonic=lambda now=now: now))
+            said.append(pace.time_left(work))
+    go()
+    assert said == ["", "", "", "~8s left"]
 
 
 def test_a_failure_says_how_many_and_how_to_go_on():
@@ -80,6 +139,7 @@ def test_an_evaluation_is_told_in_samples_with_their_rows():
         result = pacecar.evaluate([{"id": "a"}, {"id": "a"}, {"id": "b"}], str, score, samples=2)
     assert [(row["id"], row["row"]) for row in result.table()][-1] == ("b", {"id": "b"})
     assert "3 rows, 6 samples" in cli("ls").stdout
+    assert [row["id"] for row in pacecar.evaluate([{"id": 0}, {}], str, score).table()] == [0, None]
 
 
 @pytest.mark.parametrize(

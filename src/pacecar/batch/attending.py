@@ -150,7 +150,10 @@ class _Attendant:
         score = "no sample has a score yet" if mean is None else f"the score so far is {mean:.4g}"
         count = f"{so_far.scored:,} of {len(draft.rows) * draft.samples:,} samples scored"
         how = "was interrupted" if isinstance(error, KeyboardInterrupt) else "stopped"
-        lines = [f"\n{view.name} {how}: {score} ({count})."]
-        lines += [] if view.plan.inline else [watching.left_running(view)]
-        lines.append(f"To go on, and repeat no finished rollout, call it again with name={view.name!r}, resume=True.")
+        again = f"call it again with name={view.name!r}, resume=True."
+        if view.plan.inline:
+            lines = [f"\n{view.name} {how}: {score} ({count}).", f"To go on, and repeat no finished rollout, {again}"]
+        else:
+            lines = [f"\n{watching.left_running(view)}", f"Its rollouts still run; {score} ({count})."]
+            lines.append(f"For its result, {again}")
         print("\n".join(lines), file=sys.stderr)

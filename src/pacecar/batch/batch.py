@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
@@ -18,7 +19,6 @@ from pacecar.core.state import CANCELLED, FAILED, PASSED, SKIPPED
 from pacecar.core.units import plural
 from pacecar.display import watching
 from pacecar.metrics import statistics
-from pacecar.metrics.series import Series
 from pacecar.store.home import Header
 from pacecar.submit import control
 from pacecar.view.batches import BatchView, Finishers
@@ -146,17 +146,12 @@ class Batch:
         known: set[str] = set()
         for index in ranges.each(ranges.where(self._view.state.codes, [PASSED])):
             task = TaskView(self._view, index)
-            series = task.series
-            if metric not in series and task.job.call:
-                cells = results.returned(task).items()
-                series = {name: Series.of(value) for name, value in cells if isinstance(value, int | float)} | series
+            series = task.series if metric in task.series else results.measures(task)
             known |= series.keys()
             if metric in series and math.isfinite(score := statistics.statistic(stat, series[metric].values)):
                 scores[index] = score
         if not scores:
-            hint = "" if metric in known else f" {suggest(metric, sorted(known), 'metrics')}"
-            hint += "" if known else f" Report it with pacecar.log({{{metric!r}: value}}), or return it in a dict."
-            raise ConfigError(f"No task that passed has a finite {metric!r}.{hint}")
+            raise ConfigError(f"No task that passed has a finite {metric!r}. {_why_not(metric, known)}".rstrip())
         return Task(self, (min if better == "lower" else max)(scores, key=scores.__getitem__))
 
     @property
@@ -229,3 +224,11 @@ class Batch:
 
         self._view.refresh()
         return notebook.html(self._view)
+
+
+def _why_not(metric: str, known: set[str]) -> str:
+    if metric in known:
+        return ""
+    if own := [name for name in known if not re.match(r"(time|metrics|result)\.\D", name)]:
+        return suggest(metric, sorted(known if "." in metric else own), "metrics")
+    return f"Report it with pacecar.log({{{metric!r}: value}}), or return it in a dict."

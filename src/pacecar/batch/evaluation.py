@@ -13,7 +13,7 @@ from pacecar.batch.samples import Group, Groups, Sample
 from pacecar.batch.task import Record
 from pacecar.core.errors import ConfigError
 from pacecar.display import scores
-from pacecar.evals.rows import id_of
+from pacecar.evals.rows import given_id
 
 if TYPE_CHECKING:
     from pacecar.batch.batch import Batch
@@ -67,14 +67,15 @@ class Evaluation:
         lines += [gate.message for gate in self.gates if gate.status != "pass"]
         if self.batch and self.errors:
             lines.append(f"Its failures and their logs: pacecar status {self.batch.id}")
-            lines.append(f"To run only those again: name={self.name!r}, resume=True. To do so at once, pass retries=N")
+            lines.append(f"To run only those again: name={self.name!r}, resume=True")
+            lines.append("For errors that come and go, pass retries=N")
         return "\n  ".join(filter(None, lines))
 
     def table(self) -> list[dict[str, Any]]:
         """A flat row for each sample."""
         own = ("index", "sample", "row", "output", "score", "error")
         return [
-            {"id": id_of(sample.row)}
+            {"id": given_id(sample.row)}
             | {key: sample[key] for key in own}
             | {"attempts": len(sample.attempts)}
             | {name: value for name, value in sample.metrics.items() if name not in ("id", *own)}

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import pickle
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 from pacecar.core.errors import PacecarError, TaskFailed
 from pacecar.core.state import PASSED
-from pacecar.core.strict_json import plain
-from pacecar.metrics.series import flatten
+from pacecar.core.strict_json import fields_of
+from pacecar.metrics.series import Series
 from pacecar.view.batches import BatchView
 from pacecar.view.tasks import TaskView
 from pacecar.worker import pickling
 
 _SMALL = 64 << 10
+_MOST_PARTS = 10  # of a tuple
 
 
 def value(task: TaskView) -> Any:
@@ -51,16 +53,32 @@ def returned(task: TaskView) -> dict[str, Any]:
     if not ending:
         return {"result": None}
     try:
-        result = plain(pickle.loads(ending.result)) if 0 < len(ending.result) < _SMALL else []
+        cells = dict(_cells(pickle.loads(ending.result), "")) if 0 < len(ending.result) < _SMALL else {}
     except Exception:
-        result = []
-    cells = flatten(result if isinstance(result, dict) else {"result": result})
-    found = {name: _cell(value) for name, value in cells if not isinstance(value, list | dict)}
-    return found or {"result": "(see its result())"}
+        cells = {}
+    return cells or {"result": "(see its result())"}
 
 
-def _cell(value: Any) -> Any:
-    return float(value) if value in ("nan", "inf", "-inf") else value[:200] if isinstance(value, str) else value
+def _cells(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+    """Lists and arrays are data, and get none."""
+    if (fields := fields_of(value)) is not None:
+        for key, item in fields.items():
+            yield from _cells(item, f"{name}.{key}" if name else str(key))
+    elif isinstance(value, tuple) and len(value) <= _MOST_PARTS:
+        yield from _cells(dict(enumerate(value)), name or "result")
+    elif getattr(value, "shape", ()) == () and not isinstance(value, list | tuple | set | frozenset):
+        value = value.item() if hasattr(value, "shape") else value
+        yield name or "result", value if isinstance(value, int | float | None) else str(value)[:200]
+
+
+def measures(task: TaskView) -> dict[str, Series]:
+    """What it logged, returned and took, also by the names that a table gives where two clash."""
+    cells = returned(task) if task.job.call else {}
+    numbers = {name: Series.of(value) for name, value in cells.items() if isinstance(value, int | float)}
+    times = {f"time.{part}": Series.of(took) for part, took in task.times.items() if isinstance(took, float)}
+    spelled_out = {f"result.{name}": series for name, series in numbers.items()}
+    spelled_out |= {f"metrics.{name}": series for name, series in task.series.items()}
+    return spelled_out | times | numbers | task.series
 
 
 def failure(task: TaskView, handle: object, advice: str = "") -> TaskFailed:

@@ -122,7 +122,7 @@ def tasks(batch: str, states: tuple[str, ...], as_csv: bool, as_json: bool) -> N
 
         tables.write_csv([task.row() for task in chosen], sys.stdout, ["index", "name", "state"])
     else:
-        from pacecar.display import console
+        from pacecar.display import board, console
 
         header = (
             "#",
@@ -135,6 +135,9 @@ def tasks(batch: str, states: tuple[str, ...], as_csv: bool, as_json: bool) -> N
             "",
         )
         console.show(console.columns(map(_task_row, chosen), header), sys.stdout)
+        if states and not wanted:
+            counts = board.counts_text(view.state.counts()) or "no tasks"
+            arguments.note(f"No task is {' or '.join(states)}: the batch has {counts}.")
     if view.orphaned:
         arguments.note(view.orphan_message())
 

@@ -118,7 +118,13 @@ def _command(name: str, default_lines: int | None, summary: str) -> click.Comman
     @arguments.task(required=False)
     @click.option("--follow", "-f", is_flag=True, help="Go on, across retries, until the task ends.")
     @click.option(
-        "--lines", "-n", type=click.IntRange(0), default=default_lines, metavar="N", help="Only the last N lines."
+        "--lines",
+        "--tail",
+        "-n",
+        type=click.IntRange(0),
+        default=default_lines,
+        metavar="N",
+        help="Only the last N lines.",
     )
     @click.option(
         "--attempt", type=click.IntRange(1), metavar="K", help="This attempt, counted from 1. Default: the latest."

@@ -40,8 +40,13 @@ def warn_of_repeats(rows: list[Any]) -> None:
 
 
 def id_of(row: Any) -> str | None:
+    """As text, so that a CSV file's rows pair with a JSON file's."""
+    return None if (found := given_id(row)) is None else str(found)
+
+
+def given_id(row: Any) -> Any:
     if type(row) is not dict and not isinstance(row, Mapping):
         return None
     inner = row.get("input_metadata")  # where eval-protocol has it
     found = row.get("id", inner.get("row_id") if isinstance(inner, Mapping) else None)
-    return None if found in (None, "") else str(found)
+    return None if found in (None, "") else found

@@ -14,7 +14,7 @@ from pacecar.core.folder import Folder
 from pacecar.core.plan import Plan
 from pacecar.core.records import IN_FILE
 from pacecar.core.settings import Setting, Table
-from pacecar.core.strict_json import plain
+from pacecar.core.strict_json import fields_of, plain
 from pacecar.core.terminal import one_line
 from pacecar.store import plans
 from pacecar.store.plans import Input
@@ -72,7 +72,7 @@ def compile_map(function: Callable[..., Any], inputs: Iterable[Any], star: bool,
         named="name" in values,
         kind="map",
         plan=plan,
-        inputs=lambda folder, start: _inputs(folder, items, start, function, must_pickle=not inline),
+        inputs=lambda folder, start: _inputs(folder, items, start, function, star, must_pickle=not inline),
         digests=lambda: map(digest.of_value, items),
         store=lambda folder: functions.store(folder, function, call.function, title) if call.function else None,
         memory=memory,
@@ -103,15 +103,15 @@ def _listed(inputs: Iterable[Any], star: bool) -> list[Any]:
 
 def _labeller(items: list[Any]) -> Callable[[Any], str]:
     """A sweep's configs are told apart by the keys that vary."""
-    sample = items[:: len(items) // 200 + 1] + items[:200]
-    if len(items) < 2 or not all(isinstance(item, Mapping) and len(item) <= 200 for item in sample):
+    sample = [fields_of(item) or {} for item in items[:: len(items) // 200 + 1] + items[:200]]
+    if len(items) < 2 or not all(0 < len(item) <= 200 for item in sample):
         return label_of
     varying = [key for key in sample[0] if len({label_of(item.get(key)) for item in sample}) > 1][:8]
 
     def label(item: Any) -> str:
-        if not varying or not isinstance(item, Mapping):
+        if not varying or not (fields := fields_of(item)):
             return label_of(item)
-        return one_line(", ".join(f"{key}={label_of(item[key])}" for key in varying if key in item), 120)
+        return one_line(", ".join(f"{key}={label_of(fields[key])}" for key in varying if key in fields), 120)
 
     return label
 
@@ -120,8 +120,8 @@ def _params(value: Any) -> dict[str, Any] | None:
     """Values that are too big to compare at a glance are data, not hyperparameters."""
 
     def small(item: Any, depth: int) -> Any:
-        if isinstance(item, Mapping) and len(item) <= 200 and depth < 5:
-            return {str(key): small(inner, depth + 1) for key, inner in item.items()}
+        if (fields := fields_of(item)) is not None and len(fields) <= 200 and depth < 5:
+            return {str(key): small(inner, depth + 1) for key, inner in fields.items()}
         if isinstance(item, list | tuple) and len(item) <= 20 and depth < 5:
             return [small(inner, depth + 1) for inner in item]
         if isinstance(item, str):
@@ -132,12 +132,15 @@ def _params(value: Any) -> dict[str, Any] | None:
             else label_of(item)
         )
 
-    params = small(value, 0) if type(value) not in pickling.ATOMS and isinstance(value, Mapping) else None
+    params = small(value, 0) if type(value) not in pickling.ATOMS and fields_of(value) else None
     return params if isinstance(params, dict) else None
 
 
-def _inputs(folder: Folder, items: list[Any], start: int, function: Any, must_pickle: bool) -> Iterator[Input]:
+def _inputs(
+    folder: Folder, items: list[Any], start: int, function: Any, star: bool, must_pickle: bool
+) -> Iterator[Input]:
     prefix, label = plans.new_name("input"), _labeller(items)
+    names = functions.positional_names(function) if star else []
     with functions.by_value_if_unreachable(function):
         for index in range(start, len(items)):
             if type(item := items[index]) is int and item.bit_length() < 64:  # the usual in a large map, quickly
@@ -152,4 +155,5 @@ def _inputs(folder: Folder, items: list[Any], start: int, function: Any, must_pi
                 if must_pickle:
                     raise functions.unpicklable(f"Input {index} ({label_of(item)})", item, error) from error
                 payload = b""
-            yield Input(payload, label(item), _params(item), digest.of_value(item))
+            params = _params(dict(zip(names, item, strict=False)) if star else item)
+            yield Input(payload, label(item), params, digest.of_value(item))

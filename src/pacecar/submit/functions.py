@@ -58,6 +58,14 @@ def check_arguments(function: Any, role: str, *names: str, **more: Any) -> None:
         ) from None
 
 
+def positional_names(function: Any) -> list[str]:
+    try:
+        parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [one.name for one in parameters if one.kind is one.POSITIONAL_OR_KEYWORD or one.kind is one.POSITIONAL_ONLY]
+
+
 def label_of(value: Any) -> str:
     if type(value) is float or (type(value) is int and value.bit_length() < 200):
         return repr(value)

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     import asyncio
 
 Outcome = tuple[bool, bytes, bytes]  # ok, result, detail
+UNAWAITED = "returned a coroutine. Add the missing await"
 
 
 def load_input(folder: Folder, payload: bytes) -> Any:
@@ -71,6 +72,9 @@ class Caller:
 
 
 def stored(value: Any, path: Callable[[], Path], limit: int) -> Outcome:
+    if isinstance(value, CoroutineType):
+        value.close()
+        return refusal("code", f"it {UNAWAITED}")
     try:
         if result := pickling.dump(value, path, limit, to_caller=True):
             return True, result, b""

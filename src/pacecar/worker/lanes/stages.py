@@ -169,7 +169,9 @@ def read_score(value: Any) -> Score:
     given = dict(flatten(plain(value))) if isinstance(value, Mapping) else {"score": value}
     if "score" not in given:
         return {"error": f"the score is a mapping with no key 'score': {_short(value)}"}
-    score = given["score"]
+    if inspect.iscoroutine(score := given["score"]):
+        score.close()
+        return {"error": f"the score {invoke.UNAWAITED}"}
     score = score.item() if getattr(score, "shape", None) in ((), (1,)) else score
     try:
         number = float(score) if isinstance(score, numbers.Number) else math.nan  # type: ignore[arg-type]
