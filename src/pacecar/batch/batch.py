@@ -145,8 +145,7 @@ class Batch:
         scores: dict[int, float] = {}
         known: set[str] = set()
         for index in ranges.each(ranges.where(self._view.state.codes, [PASSED])):
-            task = TaskView(self._view, index)
-            series = task.series if metric in task.series else results.measures(task)
+            series = results.measures(TaskView(self._view, index), metric)
             known |= series.keys()
             if metric in series and math.isfinite(score := statistics.statistic(stat, series[metric].values)):
                 scores[index] = score

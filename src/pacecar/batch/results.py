@@ -71,10 +71,14 @@ def _cells(value: Any, name: str) -> Iterator[tuple[str, Any]]:
         yield name or "result", value if isinstance(value, int | float | None) else str(value)[:200]
 
 
-def measures(task: TaskView) -> dict[str, Series]:
-    """What it logged, returned and took, also by the names that a table gives where two clash."""
+def measures(task: TaskView, wanted: str) -> dict[str, Series]:
+    """Enough to find `wanted` in, or its near names: what it logged, returned and took, as a table names them."""
+    if wanted in task.series:
+        return task.series
     cells = returned(task) if task.job.call else {}
     numbers = {name: Series.of(value) for name, value in cells.items() if isinstance(value, int | float)}
+    if wanted in numbers:  # its times are slow to work out
+        return numbers | task.series
     times = {f"time.{part}": Series.of(took) for part, took in task.times.items() if isinstance(took, float)}
     spelled_out = {f"result.{name}": series for name, series in numbers.items()}
     spelled_out |= {f"metrics.{name}": series for name, series in task.series.items()}

@@ -123,9 +123,9 @@ class State:
         """The worker and ending offset of a task that has passed."""
         return self.plain_pass(task) or (self._settled[task][-1].worker, self._settled[task][-1].ending)
 
-    def passes(self) -> Iterator[tuple[tuple[str, int], range]]:
+    def passes(self, within: Ranges | None = None) -> Iterator[tuple[tuple[str, int], range]]:
         """Each piece of evidence, with a run of tasks that have passed on it."""
-        for start, stop in ranges.where(self.codes, [PASSED]):
+        for start, stop in ranges.where(self.codes, [PASSED], within):
             for shared, run in groupby(self._last[start:stop]):
                 tasks = range(start, start := start + len(list(run)))
                 for alike in [tasks] if shared else (range(task, task + 1) for task in tasks):

@@ -132,7 +132,7 @@ def _params(value: Any) -> dict[str, Any] | None:
             else label_of(item)
         )
 
-    params = small(value, 0) if type(value) not in pickling.ATOMS and fields_of(value) else None
+    params = small(given, 0) if type(value) not in pickling.ATOMS and (given := fields_of(value)) else None
     return params if isinstance(params, dict) else None
 
 

@@ -208,8 +208,7 @@ def _refuse_changes(view: BatchView, old: Plan, submission: Submission) -> None:
 def _first_records(view: BatchView, span: tuple[int, int]) -> dict[str, int]:
     """Of each worker, the offset of its earliest pass."""
     firsts: dict[str, int] = {}
-    for task in ranges.each(ranges.where(view.state.codes, [PASSED], [span])):
-        worker, offset = view.state.evidence(task)
+    for (worker, offset), _ in view.state.passes([span]):
         firsts[worker] = min(offset, firsts.get(worker, offset))
     return firsts
 
