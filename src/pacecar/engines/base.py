@@ -70,6 +70,14 @@ class PoolOptions(Options):
         settings.TEXT, "What starts the workers: `local`, `inline`, `slurm`, `kubernetes`, `htcondor` or `ray`."
     )
     workers: int | None = option(settings.POSITIVE_COUNT, "The most workers at once. On a cluster the default is 100.")
+    python: str | None = option(
+        settings.TEXT,
+        "The Python that runs the worker and a map's function. A map needs the submitter's minor version. "
+        "With `host`, it is also the Python there that has pacecar.",
+    )
+    host: str | None = option(settings.TEXT, "A machine to submit from, as `ssh` names it. The batch lives there.")
+    home: str | None = option(settings.TEXT, "pacecar's home on the `host`. Default: `~/.pacecar`.")
+    ssh_options: list[str] = option(settings.TEXTS, "Arguments for `ssh`, such as `[-p, '2222']`.", default=[])
 
     @classmethod
     def of_pool(cls, pool: Pool) -> Self:

@@ -34,10 +34,6 @@ class ClusterOptions(PoolOptions):
     """The keys of any cluster's pool."""
 
     setup: list[str] = option(settings.TEXTS, "Shell lines to run before the worker starts.", default=[])
-    python: str | None = option(
-        settings.TEXT,
-        "The Python that runs the worker and a map's function. A map needs the submitter's minor version.",
-    )
     time_limit: float | None = option(settings.TIME_LIMIT, "The longest that a worker may hold its resources.")
     poll: float | None = option(settings.TIME_LIMIT, "The least time between two polls of the cluster.")
 
