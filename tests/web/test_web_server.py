@@ -187,8 +187,11 @@ def test_every_page_has_its_json(server):
     needs = {"cell": f"batch={night}&task=dlrm", "job": "name=nightly&task=dlrm", "batch": f"id={missed}"}
     found = {page: server.json(f"{page}?{needs.get(page, 'batch=files' * (page != 'compare'))}") for page in app.PAGES}
     assert found["task"]["metrics"]["loss"]["last"] == "nan"
-    rows = re.findall(r"^\| `api/(\w+)` \|(.*)", (ROOT / "docs/dashboard.md").read_text(), re.MULTILINE)
-    promised = {page: set(re.findall(r"`(\w+)`", keys)) for page, keys in rows}
+    docs = "".join(path.read_text() for path in sorted(ROOT.glob("docs/dashboard*.md")))
+    rows = re.findall(r"^\| `api/(\w+)` \|(.*)", docs, re.MULTILINE)  # of two rows for a route, both count
+    promised = {page: set() for page, _ in rows}
+    for page, keys in rows:
+        promised[page] |= set(re.findall(r"`(\w+)`", keys))
     assert promised == {page: set(keys) for page, keys in api.KEYS.items()}
     assert found["job"].keys() == promised["job"] | {"history_problem"}
     assert found["job"]["metrics"][0]["points"][-1]["batch"] == night

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TypedDict
 
@@ -13,11 +13,12 @@ from pacecar.client.suite import compile
 from pacecar.core.errors import ConfigError
 from pacecar.core.plan import PLACEHOLDER, Command
 from pacecar.core.units import plural
-from pacecar.history import accepting, queries, recorder, triage
+from pacecar.history import accepting, queries, recorder
 from pacecar.history.model import WHOLE
 from pacecar.store import home
 from pacecar.store.batch_view import BatchView
 from pacecar.store.task_view import TaskView
+from pacecar.web import triage_form
 from pacecar.web.context import Dashboard
 from pacecar.web.query import Missing, Query, url
 
@@ -59,25 +60,11 @@ def accept(dashboard: Dashboard, fields: Query) -> ActionResult:
         recorder.catch_up(history)  # a batch that has just ended may have overtaken this one
         if not (run := queries.get_run(history, fields.need("batch"), fields.number("index", 0, WHOLE))):
             raise Missing("History has no such run.")
-        if _is_on(fields, "undo"):
+        if fields.is_on("undo"):
             accepting.undo(history, [run], metric)
             return {"said": "Later runs are held against the earlier level again."}
         accepting.accept(history, [run], metric, fields.text("note") or None, shown)
     return {"said": "Later runs are held against this level."}
-
-
-def _is_on(fields: Query, name: str) -> bool:
-    return fields.text(name).lower() in ("on", "true")
-
-
-def put_triage(dashboard: Dashboard, fields: Query) -> ActionResult:
-    index = fields.number("index", 0, WHOLE)
-    with dashboard.batch(fields.need("batch"), whole=index == WHOLE) as source:
-        run = source.task(index).as_run(source.summary())
-    values = {key: fields.text(key) for key in ("label", "note", "issue")}
-    with dashboard.history() as history:
-        triage.put(history, run, **values, muted=_is_on(fields, "muted"))
-    return {"said": "Saved, for every failure with this signature."}
 
 
 def run_again(dashboard: Dashboard, fields: Query) -> ActionResult:
@@ -114,10 +101,10 @@ def _shell_word(part: str) -> str:
 
 
 # Each action, and whether it runs a command.
-ACTIONS: dict[str, tuple[Callable[[Dashboard, Query], ActionResult], bool]] = {
+ACTIONS: dict[str, tuple[Callable[[Dashboard, Query], Mapping[str, object]], bool]] = {
     "cancel": (cancel, False),
     "retry": (retry, True),
     "accept": (accept, False),
-    "triage": (put_triage, False),
+    "triage": (triage_form.save, False),
     "again": (run_again, True),
 }

@@ -12,7 +12,7 @@ Data = dict[str, Any]
 
 _OUTCOME = ("batch", "task", "here", "repeatable", "triage")
 KEYS = {
-    "overview": ("suites", "failing", "flaky", "stale", "missed", "running", "latest"),
+    "overview": ("suites", "failing", "flaky", "stale", "removed", "missed", "running", "latest"),
     "grid": ("name", "columns", "rows", "total", "inactive", "more"),
     "cell": _OUTCOME,
     "job": ("name", "task", "key", "health", "last", "repeatable", "metrics", "costs", "runs", "loops"),

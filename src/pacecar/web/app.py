@@ -48,6 +48,10 @@ _MAX_BODY = 1 << 20
 
 def make(dashboard: Dashboard, access: Access) -> ASGIApp:
     """Build the ASGI application, behind its guard."""
+    return Guard(partial(_application, dashboard), access)
+
+
+def _application(dashboard: Dashboard, access: Access) -> ASGIApp:
     routes = [Route("/", partial(_page, dashboard, access, "overview"))]
     for name in PAGES:
         routes.append(Route(f"/{name}", partial(_page, dashboard, access, name)))
@@ -63,7 +67,7 @@ def make(dashboard: Dashboard, access: Access) -> ASGIApp:
         exception_handlers={404: partial(_not_found, dashboard, access)},
     )
     app.router.redirect_slashes = False  # its redirects are absolute, and would leave a proxy's prefix
-    return Guard(app, access)
+    return app
 
 
 def _static_files() -> list[Path]:

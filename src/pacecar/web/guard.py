@@ -11,6 +11,7 @@ import hmac
 import ipaddress
 import re
 import socket
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from urllib.parse import quote, urlencode
@@ -97,8 +98,8 @@ def _same(given: str, secret: str) -> bool:
 class Guard:
     """ASGI middleware that checks every request, and adds the security headers to every response."""
 
-    def __init__(self, app: ASGIApp, access: Access) -> None:
-        self._app, self._access = app, access
+    def __init__(self, make_app: Callable[[Access], ASGIApp], access: Access) -> None:
+        self._app, self._access = make_app(access), access
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:

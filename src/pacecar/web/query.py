@@ -31,6 +31,10 @@ class Query:
             raise ConfigError(f"This needs `{key}`.")
         return value
 
+    def is_on(self, key: str) -> bool:
+        """Read a checkbox, or JSON's true."""
+        return self.text(key).lower() in ("on", "true")
+
     def number(self, key: str, default: int, least: int = 1, most: int = 2**31 - 1) -> int:
         if not (text := self.text(key)):
             return default
