@@ -22,7 +22,7 @@ from pacecar.client.submit import maps
 from pacecar.core import journal, messages
 from pacecar.core.folder import Folder
 from pacecar.core.messages import Assignment, Ending
-from pacecar.engines.base import Engine, Started
+from pacecar.engines.base import Capabilities, Engine, Started
 from pacecar.store import home, plans
 from pacecar.supervisor.loop import supervise
 
@@ -34,7 +34,7 @@ WINDOW = 20
 class Simulated(Engine):
     """Asks for a worker with a line on stdout."""
 
-    CLUSTER = True
+    CAPABILITIES = Capabilities()
 
     def reserve(self, request):
         return None

@@ -36,7 +36,8 @@ def test_a_job_that_outlasts_its_batch_is_a_leak(monkeypatch):
         plan = plans.load(folder := Folder(folder_of(watch.batch)), 1)
         (pool,) = plan.pools.values()
         pool = dataclasses.replace(pool, settings=pool.settings | {"setup": ["exec sleep 1000"]})
-        (engine := engine_class(pool.engine)(folder, pool)).submit(Request("9-9", plan.job(0), []))
+        engine = engine_class(pool.engine)(folder, pool)
+        engine.submit(engine.spec(Request("9-9", plan.job(0), [])))
         try:
             (job,) = until(lambda: site.jobs(watch.id))
             with pytest.raises(AssertionError, match=f"leak: .*'{job}'"):

@@ -21,8 +21,8 @@ from ruamel.yaml.scalarstring import walk_tree
 
 from pacecar.core.folder import Folder
 from pacecar.core.plan import Job, Pool, Resources
+from pacecar.engines import SubmitError
 from pacecar.engines.base import Request
-from pacecar.engines.cluster import SubmitError
 from pacecar.engines.registry import engine_class
 
 HERE = Path(__file__).parent
@@ -99,7 +99,7 @@ class Cluster:
         engine = self._make_engine(setup=[script], **pool or {})
         job = Job(name="job", start=0, stop=1, cwd=".", grace=2, resources=Resources(**resources))
         self._submitted.append(worker)
-        self._step(lambda: engine.submit(Request(worker, job, [])))
+        self._step(lambda: engine.submit(engine.spec(Request(worker, job, []))))
 
     def wait_for(self, condition, worker="1-1"):
         """Returns the worker's status, which is None once the cluster no longer lists it."""

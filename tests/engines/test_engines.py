@@ -20,7 +20,7 @@ from pacecar.core import archives, journal, messages
 from pacecar.core.folder import Folder
 from pacecar.core.plan import Job, Pool, Resources
 from pacecar.core.state import Attempt, State
-from pacecar.engines import bundle, cluster, htcondor, kubernetes, relay_server
+from pacecar.engines import bundle, htcondor, kubernetes, relay_server
 from pacecar.engines.base import THROTTLED, Request
 from pacecar.engines.registry import engine_class
 from pacecar.engines.relay_server import RelayServer
@@ -199,7 +199,7 @@ def pod(worker, state):
 
 def test_a_pool_opens_no_connection_to_another_pools_worker(tmp_path, monkeypatch):
     lines, pods = [], [pod(worker, {"running": {}}) for worker in ("1-1", "1-2")]
-    monkeypatch.setattr(cluster, "call", lambda _: json.dumps({"items": pods}))
+    monkeypatch.setattr(kubernetes, "call", lambda _: json.dumps({"items": pods}))
     monkeypatch.setattr(relay_server, "RelayServer", lambda folder, worker, secrets: lines.append(worker))
     monkeypatch.setattr(relay_server, "RelayConnection", lambda *_: SimpleNamespace(report=lambda status: status))
     engine = kubernetes.Kubernetes(Folder(tmp_path), Pool("kubernetes"))
@@ -227,7 +227,7 @@ def test_a_worker_runs_the_bundle_and_not_an_installed_pacecar():
 )
 def test_a_pod_that_fails_to_start_is_given_time(reason, message, tmp_path, monkeypatch):
     pods = [pod("1-1", {"waiting": {"reason": reason, "message": message}})]
-    monkeypatch.setattr(cluster, "call", lambda _: json.dumps({"items": pods}))
+    monkeypatch.setattr(kubernetes, "call", lambda _: json.dumps({"items": pods}))
     engine = kubernetes.Kubernetes(Folder(tmp_path), Pool("kubernetes"))
     assert engine.query()["1-1"].exit is None
     monkeypatch.setattr(kubernetes, "_PATIENCE_SECONDS", -1)

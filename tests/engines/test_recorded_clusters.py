@@ -8,7 +8,7 @@ from drivers import sh
 from helpers import until
 from recorded_cluster import POOLS, RECORD_INTO, Record, Replay, StandIns
 
-from pacecar.engines.cluster import SubmitError
+from pacecar.engines import SubmitError
 
 ENGINES = [os.environ["TEST_ENGINE"]] if RECORD_INTO else list(POOLS)
 ALL_GPUS = {"slurm": 4, "htcondor": 4, "kubernetes": 2}

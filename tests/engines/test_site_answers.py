@@ -11,10 +11,9 @@ from recorded_cluster import load
 
 from pacecar.core import hardware, journal, messages
 from pacecar.core.folder import Folder
-from pacecar.core.plan import Job, Pool, Resources
-from pacecar.engines import slurm
-from pacecar.engines.base import THROTTLED, Request
-from pacecar.engines.cluster import SubmitError
+from pacecar.core.plan import Pool, Resources
+from pacecar.engines import SubmitError, WorkerSpec, slurm
+from pacecar.engines.base import THROTTLED
 from pacecar.engines.registry import engine_class
 
 
@@ -37,8 +36,11 @@ def engine(name, **settings):
     return engine_class(name)(folder, Pool(name, settings=settings))
 
 
-def request(worker="1-1", **resources):
-    return Request(worker, Job(name="job", start=0, stop=1, cwd=".", resources=Resources(**resources)), [])
+def spec(**resources):
+    output = Path("batch/workers/1-1.out").absolute()
+    return WorkerSpec(
+        batch="batch", worker="1-1", script="true", output=output, cwd=".", resources=Resources(**resources)
+    )
 
 
 def row(state="RUNNING", reason="None", worker="1-1", cluster="home", partition="main", end="200", node=""):
@@ -61,7 +63,7 @@ def test_slurm_cancels_a_job_only_on_its_own_cluster(named_by, monkeypatch):
     with monkeypatch.context() as patch:
         if not settings:
             patch.setenv(named_by, "far,home")
-        (first := engine("slurm", **settings)).submit(request())
+        (first := engine("slurm", **settings)).submit(spec())
         first.cancel(["1-1"])
         assert engine("slurm", **settings).cancel_all() == 1
     (successor := engine("slurm", **settings)).adopt("1-1", Resources(), None, [])
@@ -101,7 +103,7 @@ def test_a_refusal_is_classified_whole_and_shown_with_its_end(name, program, wor
     command(program, f"printf %s {shlex.quote(said)} >&2; exit 1")
     pool = engine(name, image="python", autoscale=True)
     with pytest.raises(SubmitError) as refusal:
-        pool.submit(request())
+        pool.submit(spec())
     pool.forget("1-1")
     assert (refusal.value.cause, len(str(refusal.value)), str(refusal.value).endswith(words)) == (cause, 400, True)
 
@@ -109,7 +111,7 @@ def test_a_refusal_is_classified_whole_and_shown_with_its_end(name, program, wor
 def test_kubernetes_credentials_that_never_worked_are_a_mistake():
     command("kubectl", "echo 'error: You must be logged in to the server (Unauthorized)' >&2; exit 1")
     with pytest.raises(SubmitError) as refusal:
-        engine("kubernetes", image="python").submit(request())
+        engine("kubernetes", image="python").submit(spec())
     assert refusal.value.cause == "config"
 
 
@@ -125,7 +127,7 @@ def test_kubernetes_credentials_that_never_worked_are_a_mistake():
 )
 def test_kubernetes_hides_gpus_only_from_a_pod_that_asks_for_none_in_any_way(resources, worker, shown):
     pool = engine("kubernetes", image="python", options={"spec": {"containers": [{"name": "worker", **worker}]}})
-    (container,) = json.loads(pool.render(request(**resources)))["spec"]["containers"]
+    (container,) = json.loads(pool.render(spec(**resources)))["spec"]["containers"]
     assert [variable["value"] for variable in container.get("env", ())] == shown
 
 
@@ -207,7 +209,7 @@ def test_kubernetes_is_waited_for_by_a_supervisor_that_takes_over_during_an_outa
     successor.close(wait=False)
     for cluster, cause in ((first, "config"), (successor, THROTTLED)):
         with pytest.raises(SubmitError) as refusal:
-            cluster.submit(request())
+            cluster.submit(spec())
         assert refusal.value.cause == cause
 
 

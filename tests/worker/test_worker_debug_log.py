@@ -52,7 +52,7 @@ def test_a_worker_that_inherits_no_environment_logs_what_it_waits_for():
 
 
 def test_a_cluster_command_is_logged_with_its_exit_status():
-    code = "from pacecar.engines import cluster; cluster.call(['grep', '-q', 'x'])"
+    code = "from pacecar.engines import call; call(['grep', '-q', 'x'])"
     stderr = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
-    (line,) = [line for line in stderr.splitlines() if "pacecar.engines.cluster: " in line]
+    (line,) = [line for line in stderr.splitlines() if "pacecar.engines.scheduler: " in line]
     assert line.endswith("`grep -q x` exited with status 1")

@@ -17,7 +17,7 @@ from pacecar.client.submit import control, maps, recipients, start
 from pacecar.client.submit.config import Config
 from pacecar.core.errors import PacecarError, TaskFailed, cannot_write
 from pacecar.core.units import plural, show_duration, show_size
-from pacecar.engines import machine
+from pacecar.engines import machine, registry
 from pacecar.engines.registry import engine_class
 from pacecar.store import home
 from pacecar.store.batch_view import BatchView
@@ -49,6 +49,7 @@ def run(pool: str, notify: Sequence[str] = (), drop: bool = False) -> Iterator[C
             yield Check(name, "problem", cannot_write(error, home.home()))
         except PacecarError as error:
             yield Check(name, "problem", str(error))
+    yield from (Check("engines", "warning", problem) for problem in registry.problems())
     with contextlib.suppress(PacecarError, OSError):  # the history check has already reported it
         yield from _alerts(drop)
     yield from map(_test_message, (address for typed in notify for address in recipients.split(typed)))

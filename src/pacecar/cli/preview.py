@@ -25,7 +25,7 @@ def show(submission: Submission, as_json: bool) -> None:
     for job in plan.jobs:
         pool = plan.pools[job.pool]
         shown = pool.expanded(lambda name: f"<{name}>")  # it may be a secret
-        requests[job.name] = engine_class(pool.engine)(folder, shown).render(Request("1-1", job, plan.secrets))
+        requests[job.name] = engine_class(pool.engine)(folder, shown).preview(Request("1-1", job, plan.secrets))
     for index, item in enumerate(submission.inputs(Folder(Path()), 0)):
         job, variables = plan.job(index), read_command_input(item.payload)["variables"]
         command = argv_for(job.command, job.env | variables) if isinstance(job.command, list) else job.command

@@ -41,6 +41,25 @@ class Started(NamedTuple):
     wakeup: Wakeup | None
 
 
+class Capabilities(NamedTuple):
+    """What an engine can do. A job that needs more is refused before anything starts."""
+
+    gpus: bool = False  # it gives a worker the GPUs that it asks for
+    named_resources: bool = False  # and likewise such resources as `{tpu: 1}`
+    multi_node: bool = False  # it gives a worker several nodes, which `srun` reaches
+    signals_tasks: bool = False  # it may warn a task of preemption, and not the agent
+    cluster: bool = True  # its workers queue, and run on other machines. That is so for every `Scheduler`
+
+    def check(self, wants: Resources) -> None:
+        """Raise ValueError for resources that the engine could never give."""
+        if wants.nodes > 1 and not self.multi_node:
+            raise ValueError(f"it asks for {wants.nodes} nodes, which only a Slurm pool can give")
+        if wants.gpus and not self.gpus:
+            raise ValueError("it asks for GPUs, which its pool's engine cannot give")
+        if (named := [name for name, amount in wants.named.items() if amount]) and not self.named_resources:
+            raise ValueError(f"it asks for {named[0]}, but its pool's engine has no named resources")
+
+
 class Exit(NamedTuple):
     """Why a worker ended, as far as its engine knows."""
 
@@ -67,7 +86,8 @@ class PoolOptions(Options):
     """The keys of any pool. An engine adds its own in a subclass."""
 
     engine: str | None = option(
-        settings.TEXT, "What starts the workers: `local`, `inline`, `slurm`, `kubernetes`, `htcondor` or `ray`."
+        settings.TEXT,
+        "What starts the workers: `local`, `inline`, `slurm`, `kubernetes`, `htcondor`, `ray`, or a plug-in's name.",
     )
     workers: int | None = option(settings.POSITIVE_COUNT, "The most workers at once. On a cluster the default is 100.")
     python: str | None = option(
@@ -92,21 +112,12 @@ class Engine(ABC):
     For each worker the supervisor calls `reserve` and `start`, then `poll` at every turn, and at last `remove`. None
     of them may wait. Tasks, logs and results travel through the batch folder, so an engine never sees them.
 
-    To add an engine:
-
-    1. Subclass `Cluster` (cluster.py) for a scheduler, and write its `submit`, `query` and `cancel`. slurm.py is the
-       shortest example. If workers cannot see the batch folder, subclass `Relayed` (relay_server.py), as kubernetes.py
-       does. Subclass `Engine` itself only for workers that start at once, as in local.py.
-    2. Declare the pool's keys in a subclass of `PoolOptions` or `ClusterOptions`, with no decorator. Set `OPTIONS`.
-       Validation comes from that, and `make generate` writes the JSON Schema and the reference.
-    3. Add the class to the table in registry.py, and its name to the description of `PoolOptions.engine`.
-    4. In tests/clusters, add a script that starts the scheduler and a driver in drivers.py. Every engine must pass
-       test_conformance.py there.
+    Only workers that start at once need a subclass of their own, as in local.py. For a cluster, write a `Scheduler`
+    (scheduler.py), which `Cluster` (cluster.py) drives.
     """
 
     OPTIONS: ClassVar[type[PoolOptions]] = PoolOptions  # the keys that its pools take
-    CLUSTER: ClassVar[bool] = False  # its workers queue, run on other machines, and may need installed packages
-    SIGNALS_TASKS: ClassVar[bool] = False  # it may warn a task of preemption, and not the agent
+    CAPABILITIES: ClassVar[Capabilities] = Capabilities(gpus=True, named_resources=True, cluster=False)
 
     def __init__(self, folder: Folder, pool: Pool) -> None:
         self.folder, self.pool = folder, pool
@@ -121,8 +132,7 @@ class Engine(ABC):
     @classmethod
     def check(cls, pool: Pool, job: Job) -> None:
         """Raise ValueError for a job that could never run on this pool."""
-        if job.resources.nodes > 1:
-            raise ValueError(f"it asks for {job.resources.nodes} nodes, which only a Slurm pool can give")
+        cls.CAPABILITIES.check(job.resources)
 
     @classmethod  # noqa: B027
     def check_tools(cls, pool: Pool) -> None:
@@ -137,7 +147,7 @@ class Engine(ABC):
         """Return when the cluster took the worker's request, if this process made it."""
         return None
 
-    def render(self, request: Request) -> str | None:
+    def preview(self, request: Request) -> str | None:
         """Return exactly what would be submitted, for `--dry-run`. Change nothing."""
         return None
 

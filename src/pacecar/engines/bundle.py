@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Literal
 from pacecar.core import debug_log, processes
 from pacecar.core.folder import Folder
 from pacecar.core.plan import Pool
-from pacecar.engines.cluster import RemoteOptions
+from pacecar.engines.cluster import STAMP, RemoteOptions
 
 if TYPE_CHECKING:
     from pacecar.worker.remote.sync_agent import SyncConfig
@@ -33,8 +33,6 @@ _START = (
     f"zipfile.ZipFile('{ARCHIVE}').extractall('bundle'); sys.path.insert(0, os.path.abspath('bundle/lib')); "
     "from pacecar.worker.remote.sync_agent import main; main(*sys.argv[2:])"
 )
-# Stamped before `setup`, which is start-up and not queueing. `date +%N` is not everywhere.
-STAMP = "pacecar_granted=$(date +%s.%N); case $pacecar_granted in *[!0-9.]*) pacecar_granted=$(date +%s).5;; esac"
 
 
 @functools.cache

@@ -7,35 +7,23 @@ submission needs no repair.
 from __future__ import annotations
 
 import math
-import os
-import re
 import shlex
 import shutil
-import subprocess
 import threading
 import time
-from abc import abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
-from pacecar.core import settings
+from pacecar.core import processes, settings
 from pacecar.core.debug_log import Logger
 from pacecar.core.folder import Folder
 from pacecar.core.plan import Job, Pool, Resources
 from pacecar.core.settings import option
-from pacecar.core.terminal import one_line, shorten
+from pacecar.core.terminal import one_line
 from pacecar.core.units import show_duration
-from pacecar.engines.base import THROTTLED, Blocked, Engine, Exit, PoolOptions, Request, Started, Status
+from pacecar.engines.base import THROTTLED, Blocked, Engine, Exit, Request, Started, Status
+from pacecar.engines.scheduler import ClusterOptions, Scheduler, SubmitError, WorkerSpec
 
 _log = Logger(__name__)
-
-
-class ClusterOptions(PoolOptions):
-    """The keys of any cluster's pool."""
-
-    setup: list[str] = option(settings.TEXTS, "Shell lines to run before the worker starts.", default=[])
-    time_limit: float | None = option(settings.TIME_LIMIT, "The longest that a worker may hold its resources.")
-    poll: float | None = option(settings.TIME_LIMIT, "The least time between two polls of the cluster.")
 
 
 class RemoteOptions(ClusterOptions):
@@ -52,67 +40,14 @@ class RemoteOptions(ClusterOptions):
     )
 
 
+# Stamped before `setup`, which is start-up and not queueing. `date +%N` is not everywhere.
+STAMP = "pacecar_granted=$(date +%s.%N); case $pacecar_granted in *[!0-9.]*) pacecar_granted=$(date +%s).5;; esac"
 STARTUP_ALLOWANCE = 600.0  # the agent keeps a task's timeout; the engine's limit is only a backstop
 _PAUSE, _MAX_PAUSE = 10.0, 120.0  # after a refusal that will clear
 _LISTING_TIMEOUT_SECONDS = 30.0  # a submission whose answer was lost may show up this late
 _EXIT_TIMEOUT_SECONDS = 10.0  # for a worker's job to end by itself, before it is cancelled
 _CLOSE_TIMEOUT_SECONDS = 120.0
 _TAKEOVER_SECONDS = 600.0  # for a successor to reach the cluster, before it blames the pool's settings
-_CALL_TIMEOUT_SECONDS = 90.0
-_LONGEST_ANSWER = 1 << 16
-
-
-class SubmitError(Exception):
-    """The cluster refused, or did not answer. `cause` is as in `Exit`, or None if the job may exist all the same."""
-
-    def __init__(self, message: str, cause: str | None = None) -> None:
-        self.text = one_line(message, _LONGEST_ANSWER)  # to classify by: a site's banner may come before the reason
-        self.cause = cause
-        super().__init__(shorten(self.text, 400))
-
-
-def call(
-    command: Sequence[str],
-    stdin: str = "",
-    env: Mapping[str, str] | None = None,
-    cwd: str | None = None,
-    give_up_on: re.Pattern[str] | None = None,
-) -> str:
-    """Run one of the cluster's commands and return its output. Raise SubmitError if it fails.
-
-    A command whose stderr matches `give_up_on` is killed at once, and counts as having failed.
-    """
-    pipe = subprocess.PIPE
-    try:
-        process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=env, cwd=cwd)
-    except OSError as error:
-        _log.debug("`%s` could not be run", shlex.join(command))
-        raise SubmitError(f"{command[0]}: {error.strerror}", "config") from None
-    with process:
-        out, errors = (data.decode(errors="replace") for data in _communicate(process, command, stdin, give_up_on))
-    _log.debug("`%s` exited with status %d", shlex.join(command), process.returncode)
-    if process.returncode:
-        raise SubmitError(errors.strip() or out.strip() or f"{command[0]} exited with {process.returncode}")
-    return out
-
-
-def _communicate(
-    process: subprocess.Popen[bytes], command: Sequence[str], stdin: str, give_up_on: re.Pattern[str] | None
-) -> tuple[bytes, bytes]:
-    deadline = time.monotonic() + _CALL_TIMEOUT_SECONDS
-    unsent: bytes | None = os.fsencode(stdin)
-    while True:
-        try:
-            return process.communicate(unsent, timeout=0.1 if give_up_on else _CALL_TIMEOUT_SECONDS)
-        except subprocess.TimeoutExpired as so_far:
-            unsent, said = None, (so_far.stderr or b"").decode(errors="replace")
-        if not (give_up_on and give_up_on.search(said)):
-            if time.monotonic() < deadline:
-                continue
-            said = f"{command[0]} did not answer within {_CALL_TIMEOUT_SECONDS:g} seconds"
-        process.kill()
-        _log.debug("`%s` was given up", shlex.join(command))
-        raise SubmitError(said)
 
 
 class Troubles:
@@ -128,29 +63,18 @@ class Troubles:
         return time.monotonic() - self._seen[worker][1]
 
 
-def time_limit(pool: Pool, job: Job, linger: float = 0) -> float | None:
-    """Return the most seconds that a worker for this job may run. A suite's task has a worker to itself."""
-    needed = job.timeout if job.command is not None else None
-    needed = needed and needed + job.grace + linger + STARTUP_ALLOWANCE + (job.ready.timeout if job.ready else 0)
-    return min(filter(None, [needed, ClusterOptions.of_pool(pool).time_limit]), default=None)
+class Cluster(Scheduler, Engine):
+    """The engine for a `Scheduler`, which runs each worker as one of its jobs.
 
-
-class Cluster(Engine):
-    """The base of an engine for a scheduler, which runs each worker as one of its jobs.
-
-    A subclass sets `TITLE`, `TOOLS`, `POLL` and `OPTIONS`, and writes `submit`, `query` and `cancel`, with `render` for
-    `--dry-run`. This class calls them from a thread of its own, backs off when the cluster throttles, and cancels what
-    is left over. `Engine` lists the other steps of adding an engine.
+    It calls `submit`, `query` and `cancel` from a thread of its own, backs off when the cluster throttles, and cancels
+    what is left over. Our own schedulers subclass it, to reach the batch folder. plugins.py wraps those of others.
     """
 
-    CLUSTER = True
-    TITLE: ClassVar[str]  # its name in messages
-    TOOLS: ClassVar[tuple[str, ...]] = ()  # commands that must be on PATH
-    POLL: ClassVar[tuple[float, float]]  # the least and the most seconds between polls
     LEAVES_BY_ITSELF: ClassVar[bool] = True  # nothing is left of a worker that has exited
 
     def __init__(self, folder: Folder, pool: Pool) -> None:
-        super().__init__(folder, pool)
+        Engine.__init__(self, folder, pool)
+        Scheduler.__init__(self, folder.id, cast(ClusterOptions, self.OPTIONS.of_pool(pool)))
         self.secrets: list[str] = []
         self._lock = threading.Lock()
         self._wake = threading.Event()
@@ -169,21 +93,27 @@ class Cluster(Engine):
         self._took_over = -math.inf
         self._crash: BaseException | None = None
 
-    # What each engine provides. These may block, and may raise SubmitError.
+    # What our own schedulers may change
 
-    @abstractmethod
-    def submit(self, request: Request) -> None:
-        """Queue a job that runs the worker, labelled with the ids of the batch and the worker."""
+    def script(self, request: Request) -> str:
+        """Return what the worker's job runs. This one is for machines that see the batch folder."""
+        enter = f"cd {shlex.quote(request.job.cwd)} || true"  # the agent reports a missing folder
+        return "\n".join(["#!/bin/bash", "set -e", STAMP, enter, *self.start_lines(request.worker), ""])
 
-    @abstractmethod
-    def query(self) -> dict[str, Status]:
-        """Return the status of each of this batch's workers that the cluster knows, in one request."""
+    def start_lines(self, worker: str) -> list[str]:
+        """Return the shell lines that run the pool's `setup` and then the agent. They come after STAMP."""
+        python, *agent = processes.python_command("pacecar.worker.agent", str(self.folder.path), worker)
+        # `exec`, because Slurm stops tracking a job's processes when its batch shell dies.
+        start = f'exec {shlex.join([self.options.python or python, *agent])} "$pacecar_granted" cluster'
+        return [*self.options.setup, start]
 
-    @abstractmethod
-    def cancel(self, workers: list[str]) -> None: ...
+    def time_limit(self, job: Job, linger: float = 0) -> float | None:
+        """Return the most seconds that a worker for this job may run. A suite's task has a worker to itself."""
+        needed = job.timeout if job.command is not None else None
+        needed = needed and needed + job.grace + linger + STARTUP_ALLOWANCE + (job.ready.timeout if job.ready else 0)
+        return min(filter(None, [needed, self.options.time_limit]), default=None)
 
     def forgotten(self, worker: str) -> Exit:
-        """Return the exit of a worker that `query` no longer lists."""
         return Exit(f"{self.TITLE} no longer knows its worker", "infrastructure")
 
     def forget(self, worker: str) -> None:
@@ -207,10 +137,6 @@ class Cluster(Engine):
     @classmethod
     def check(cls, pool: Pool, job: Job) -> None:
         super().check(pool, job)
-        cls.check_limit(pool, job)
-
-    @classmethod
-    def check_limit(cls, pool: Pool, job: Job) -> None:
         if job.timeout and job.timeout > (limit := ClusterOptions.of_pool(pool).time_limit or job.timeout):
             raise ValueError(f"its timeout is longer than the pool's time_limit of {show_duration(limit)}")
 
@@ -219,6 +145,23 @@ class Cluster(Engine):
         for tool in cls.TOOLS:
             if not shutil.which(tool):
                 raise ValueError(f"{tool}: command not found. Submit from a machine that has {cls.TITLE}'s commands")
+
+    def spec(self, request: Request) -> WorkerSpec:
+        job = request.job
+        return WorkerSpec(
+            batch=self.batch,
+            worker=request.worker,
+            script=self.script(request),
+            output=self.folder.worker_output(request.worker),
+            cwd=job.cwd,
+            resources=job.resources,
+            time_limit=self.time_limit(job),
+            grace=job.grace,
+            secrets=tuple(request.secrets),
+        )
+
+    def preview(self, request: Request) -> str:
+        return self.render(self.spec(request))
 
     def accepted(self, worker: str) -> float | None:
         return self._accepted.pop(worker, None)
@@ -283,7 +226,7 @@ class Cluster(Engine):
     # The thread's side
 
     def _work(self) -> None:
-        least = ClusterOptions.of_pool(self.pool).poll or self.POLL[0]
+        least = self.options.poll or self.POLL[0]
         try:
             while not self._closed:
                 self._wake.clear()
@@ -309,7 +252,7 @@ class Cluster(Engine):
         try:
             if time.monotonic() < self._paused[0]:
                 raise SubmitError(self._paused[1], THROTTLED)
-            self.submit(request)
+            self.submit(self.spec(request))
             self._accepted[request.worker], self._pause = time.time(), _PAUSE
         except SubmitError as error:
             if error.cause == THROTTLED and time.monotonic() >= self._paused[0]:

@@ -17,11 +17,12 @@ from pathlib import Path
 from pacecar.core import journal, settings
 from pacecar.core.errors import is_disk_full
 from pacecar.core.folder import Folder
-from pacecar.core.plan import Job, Pool, Resources
+from pacecar.core.plan import Pool, Resources
 from pacecar.core.settings import option
 from pacecar.engines import bundle, cluster
-from pacecar.engines.base import THROTTLED, Exit, Request, Started, Status
-from pacecar.engines.cluster import Cluster, SubmitError
+from pacecar.engines.base import THROTTLED, Capabilities, Exit, Request, Started, Status
+from pacecar.engines.cluster import Cluster
+from pacecar.engines.scheduler import SubmitError, WorkerSpec, call
 from pacecar.worker.remote.sync_agent import ENVIRONMENT
 
 _EVENT = re.compile(
@@ -56,10 +57,11 @@ class HTCondor(Cluster):
     TOOLS = ("condor_submit", "condor_rm")
     POLL = (0.2, 2.0)
     OPTIONS = HTCondorOptions
+    CAPABILITIES = Capabilities(gpus=True, named_resources=True)
+    options: HTCondorOptions
 
     def __init__(self, folder: Folder, pool: Pool) -> None:
         super().__init__(folder, pool)
-        self._options = HTCondorOptions.of_pool(pool)
         self._log = EventLog(folder)
         self._fits: list[Resources] = []
 
@@ -70,20 +72,20 @@ class HTCondor(Cluster):
     def _private(self, worker: str) -> Path:
         """Return the worker's folder for what must not be stored. It is in memory, where the machine allows."""
         top = "/dev/shm" if os.access("/dev/shm", os.W_OK) else tempfile.gettempdir()
-        return Path(top, f"pacecar-{os.getuid()}-{self.folder.id}-{worker}")
+        return Path(top, f"pacecar-{os.getuid()}-{self.batch}-{worker}")
 
-    def _script(self, request: Request) -> str:
-        shared = self._options.shared
-        python = shlex.quote(self._options.python or (sys.executable if shared else "python3"))
+    def script(self, request: Request) -> str:
+        shared = self.options.shared
+        python = shlex.quote(self.options.python or (sys.executable if shared else "python3"))
         cwd = request.job.cwd if shared else None
         script = bundle.script(self.pool, self.folder, request.worker, "chirp", python, cwd)
         path = shlex.quote(os.environ.get("PATH", "")) if shared else '"${PATH:-/usr/local/bin:/usr/bin:/bin}"'
         to_bash = '[ -n "$BASH_VERSION" ] || ! command -v bash >/dev/null || exec bash "$0"'
         return "\n".join(["#!/bin/sh", to_bash, "set -e", f"export PATH={path}", script])
 
-    def _description(self, request: Request) -> str:
-        wants, given, worker = request.job.resources, self._options, request.worker
-        limit, private = cluster.time_limit(self.pool, request.job), self._private(worker)
+    def _description(self, spec: WorkerSpec) -> str:
+        wants, given, worker = spec.resources, self.options, spec.worker
+        limit, private = spec.time_limit, self._private(worker)
         devices = {"gpus": wants.gpus or 0, **wants.named}
         lines = {
             "container_image": wants.image or given.image,
@@ -92,8 +94,8 @@ class HTCondor(Cluster):
             "transfer_input_files": f"{private / bundle.ARCHIVE}, {private / ENVIRONMENT}",
             "should_transfer_files": "YES",
             "transfer_output_files": '""',
-            "output": self.folder.worker_output(worker).name,
-            "error": self.folder.worker_output(worker).name,
+            "output": spec.output.name,
+            "error": spec.output.name,
             "log": self._log.path.name,
             "request_cpus": math.ceil(wants.cpus or 1),
             "request_memory": wants.memory and f"{math.ceil(wants.memory / (1 << 20))}MB",
@@ -101,9 +103,9 @@ class HTCondor(Cluster):
             # A job that HTCondor started again would be a second writer of its worker's journal.
             "requirements": " && ".join(f"({part})" for part in ("NumJobStarts == 0", given.requirements) if part),
             "allowed_job_duration": limit and math.ceil(limit),
-            "job_max_vacate_time": math.ceil(request.job.grace + 120),
-            "batch_name": f"pacecar-{self.folder.id}",
-            "+PacecarBatch": f'"{self.folder.id}"',
+            "job_max_vacate_time": math.ceil(spec.grace + 120),
+            "batch_name": f"pacecar-{self.batch}",
+            "+PacecarBatch": f'"{self.batch}"',
             "+PacecarWorker": f'"{worker}"',
             "+WantIOProxy": not self.shares_files(self.pool),
         }
@@ -117,22 +119,22 @@ class HTCondor(Cluster):
         remove = f"periodic_remove = ($(periodic_remove)) || ({_LOST})" if theirs else f"periodic_remove = {_LOST}"
         return "\n".join([*commands, *given.options, remove, note, "queue", ""])
 
-    def render(self, request: Request) -> str:
-        return f"{self._description(request)}\n# worker.sh\n{self._script(request)}"
+    def render(self, spec: WorkerSpec) -> str:
+        return f"{self._description(spec)}\n# worker.sh\n{spec.script}"
 
     def start(self, request: Request) -> Started:
         return super().start(request)._replace(handle={"on_demand": not self.shares_files(self.pool)})
 
-    def submit(self, request: Request) -> None:
-        self._check_fit(request.job)
-        private = self._private(request.worker)
+    def submit(self, spec: WorkerSpec) -> None:
+        self._check_fit(spec.resources)
+        private = self._private(spec.worker)
         try:
-            self._stage(request, private)
+            self._stage(spec, private)
         except OSError as error:  # a container's /dev/shm is small, and other workers give theirs back as they end
             message = f"cannot write {private}: {error.strerror}"
             raise SubmitError(message, THROTTLED if is_disk_full(error) else "config") from None
         try:
-            cluster.call(["condor_submit", "-terse", *self._site_defaults], self._description(request))
+            call(["condor_submit", "-terse", *self._site_defaults], self._description(spec))
         except SubmitError as error:
             if "did not answer" in (message := error.text):
                 raise
@@ -144,32 +146,31 @@ class HTCondor(Cluster):
         """The site's default requests, as macros for the description, which cannot read the configuration itself."""
         names = ["JOB_DEFAULT_REQUESTMEMORY", "JOB_DEFAULT_REQUESTDISK"]
         try:
-            values = cluster.call(["condor_config_val", *names]).splitlines()
+            values = call(["condor_config_val", *names]).splitlines()
         except SubmitError:
             return []
         return [f"{name}={value}" for name, value in zip(names, values, strict=False) if value]
 
-    def _stage(self, request: Request, private: Path) -> None:
+    def _stage(self, spec: WorkerSpec, private: Path) -> None:
         private.mkdir(0o700)
-        (private / "worker.sh").write_text(self._script(request))
+        (private / "worker.sh").write_text(spec.script)
         (private / "worker.sh").chmod(0o700)
         (private / bundle.ARCHIVE).write_bytes(bundle.archive())
-        names = os.environ if self.shares_files(self.pool) else request.secrets
+        names = os.environ if self.shares_files(self.pool) else spec.secrets
         environment = {name: os.environ.get(name, "") for name in names}
         journal.publish(private / ENVIRONMENT, json.dumps(environment).encode(), durable=False)
 
-    def _check_fit(self, job: Job) -> None:
+    def _check_fit(self, wants: Resources) -> None:
         """Refuse a request that no machine can meet, which HTCondor would accept and leave idle for ever."""
-        wants = job.resources
-        if wants in self._fits or self._options.autoscale:
+        if wants in self._fits or self.options.autoscale:
             return
-        own = any(re.match(r"\s*request_?memory\b", line, re.IGNORECASE) for line in self._options.options)
+        own = any(re.match(r"\s*request_?memory\b", line, re.IGNORECASE) for line in self.options.options)
         memory = 0 if own else wants.memory >> 20 if wants.memory else _DEFAULT_MEMORY_MB
         amounts = {"Cpus": wants.cpus, "Memory": memory, "GPUs": wants.gpus, **wants.named}
         conditions = [f"Total{name} >= {math.ceil(amount)}" for name, amount in amounts.items() if amount]
         test = " && ".join(conditions) or "true"
         try:
-            answers = cluster.call(["condor_status", "-af", test]).split()
+            answers = call(["condor_status", "-af", test]).split()
         except SubmitError:
             answers = []
         if answers and "true" not in answers:
@@ -177,18 +178,18 @@ class HTCondor(Cluster):
         self._fits.append(wants)
 
     def query(self) -> dict[str, Status]:
-        limit = self._options.time_limit  # for a job whose log does not give it
+        limit = self.options.time_limit  # for a job whose log does not give it
         return {name: status._replace(lifetime=status.lifetime or limit) for name, status in self._log.read().items()}
 
     def cancel(self, workers: list[str]) -> None:
         listed = self._log.read()
         if jobs := [job for job, worker in self._log.workers.items() if worker in workers and not listed[worker].over]:
-            cluster.call(["condor_rm", *jobs])
+            call(["condor_rm", *jobs])
 
     def cancel_all(self) -> int:
-        constraint = f'PacecarBatch == "{self.folder.id}"'
-        if jobs := cluster.call(["condor_q", "-constraint", constraint, "-af", "ClusterId"]).split():
-            cluster.call(["condor_rm", *jobs])
+        constraint = f'PacecarBatch == "{self.batch}"'
+        if jobs := call(["condor_q", "-constraint", constraint, "-af", "ClusterId"]).split():
+            call(["condor_rm", *jobs])
         for private in self._private("").parent.glob(self._private("*").name):
             shutil.rmtree(private, ignore_errors=True)
         return len(jobs)

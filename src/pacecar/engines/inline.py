@@ -11,7 +11,7 @@ from pacecar.core.errors import is_disk_full
 from pacecar.core.folder import Folder
 from pacecar.core.plan import Job, Pool, Resources
 from pacecar.core.processes import ProcessIdentity
-from pacecar.engines.base import DISK_FULL, Blocked, Engine, Exit, Request, Started, Status
+from pacecar.engines.base import DISK_FULL, Blocked, Capabilities, Engine, Exit, Request, Started, Status
 from pacecar.worker.context import JobContext, WorkerContext, kill_leftovers
 from pacecar.worker.mailbox import Outbox, Wakeup
 
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 
 class Inline(Engine):
+    CAPABILITIES = Capabilities(named_resources=True, cluster=False)
+
     def __init__(self, folder: Folder, pool: Pool) -> None:
         super().__init__(folder, pool)
         self._started: set[str] = set()
@@ -28,9 +30,9 @@ class Inline(Engine):
 
     @classmethod
     def check(cls, pool: Pool, job: Job) -> None:
-        super().check(pool, job)
         if job.resources.gpus:
             raise ValueError("the inline pool shares the caller's GPUs, and cannot assign them. Use the local pool")
+        super().check(pool, job)
         if job.metric_patterns:  # only a process's main thread can interrupt a slow one
             raise ValueError("the inline pool cannot read patterns from a log. Use the local pool")
         if job.signal and job.call:

@@ -24,8 +24,8 @@ from pacecar.core.journal import write_all
 from pacecar.core.plan import Job, Pool
 from pacecar.core.settings import option
 from pacecar.engines import bundle, cluster, relay_server
-from pacecar.engines.base import THROTTLED, Exit, Request, Status
-from pacecar.engines.cluster import SubmitError
+from pacecar.engines.base import THROTTLED, Capabilities, Exit, Request, Status
+from pacecar.engines.scheduler import SubmitError, WorkerSpec, call
 
 _SCRATCH = "/pacecar"
 _BATCH, _WORKER = "pacecar/batch", "pacecar/worker"
@@ -88,11 +88,12 @@ class Kubernetes(relay_server.Relayed):
     TOOLS = ("kubectl",)
     POLL = (1.0, 5.0)
     OPTIONS = KubernetesOptions
+    CAPABILITIES = Capabilities(gpus=True, named_resources=True)
+    options: KubernetesOptions
 
     def __init__(self, folder: Folder, pool: Pool) -> None:
         super().__init__(folder, pool)
-        self._options = KubernetesOptions.of_pool(pool)
-        place = {"context": self._options.context, "namespace": self._options.namespace}
+        place = {"context": self.options.context, "namespace": self.options.namespace}
         self._kubectl = ["kubectl", *(f"--{key}={value}" for key, value in place.items() if value)]
         self._reached = False  # once it has been, an outage is waited out
         self._fits: dict[str, bool] = {}
@@ -108,10 +109,16 @@ class Kubernetes(relay_server.Relayed):
             raise ValueError("each of the pool's `volumes` needs a `name` and a `mountPath`")
 
     def _pod(self, worker: str) -> str:
-        return f"pacecar-{self.folder.id}-{worker}"
+        return f"pacecar-{self.batch}-{worker}"
 
-    def render(self, request: Request) -> str:
-        wants, given = request.job.resources, self._options
+    def script(self, request: Request) -> str:
+        return bundle.script(self.pool, self.folder, request.worker, "relay", shlex.quote(self._python()))
+
+    def time_limit(self, job: Job, linger: float = 0) -> float | None:
+        return super().time_limit(job, self.options.linger)
+
+    def render(self, spec: WorkerSpec) -> str:
+        wants, given = spec.resources, self.options
         whole = {given.gpu_resource: wants.gpus or 0, **wants.named}
         limits = {name: str(math.ceil(amount)) for name, amount in whole.items() if amount}
         limits |= {"memory": str(wants.memory)} if wants.memory else {}
@@ -122,13 +129,13 @@ class Kubernetes(relay_server.Relayed):
             *given.volumes,
         ]
         per_mount = ("mountPath", "readOnly", "subPath")
-        script = bundle.script(self.pool, self.folder, request.worker, "relay", shlex.quote(self._python()))
         shell = 'exec "$(command -v bash || echo sh)" -ec "$1"'
         container = {
             "name": "worker",
             "image": wants.image or given.image,
             "workingDir": _SCRATCH,
-            "command": [part.replace("$", "$$") for part in ("sh", "-c", shell, "sh", script)],  # else $(X) is expanded
+            # With one `$`, Kubernetes would expand $(X).
+            "command": [part.replace("$", "$$") for part in ("sh", "-c", shell, "sh", spec.script)],
             "resources": {
                 "requests": {"cpu": f"{math.ceil((1 if wants.cpus is None else wants.cpus) * 1000)}m"},
                 "limits": limits,
@@ -136,30 +143,34 @@ class Kubernetes(relay_server.Relayed):
             "volumeMounts": [{key: volume[key] for key in ("name", *per_mount) if key in volume} for volume in volumes],
             "terminationMessagePolicy": "FallbackToLogsOnError",
         }
-        limit = cluster.time_limit(self.pool, request.job, given.linger)
-        spec = {
+        pod_spec = {
             "restartPolicy": "Never",
-            "activeDeadlineSeconds": limit and math.ceil(limit),
-            "terminationGracePeriodSeconds": math.ceil(request.job.grace + 60),
+            "activeDeadlineSeconds": spec.time_limit and math.ceil(spec.time_limit),
+            "terminationGracePeriodSeconds": math.ceil(spec.grace + 60),
             "serviceAccountName": given.service_account,
             "nodeSelector": given.node_selector,
             "tolerations": given.tolerations,
             "containers": [container],
             "volumes": [{key: value for key, value in volume.items() if key not in per_mount} for volume in volumes],
         }
-        metadata = {"name": self._pod(request.worker), "labels": {_BATCH: self.folder.id, _WORKER: request.worker}}
-        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {k: v for k, v in spec.items() if v}}
+        metadata = {"name": self._pod(spec.worker), "labels": {_BATCH: self.batch, _WORKER: spec.worker}}
+        pod = {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": metadata,
+            "spec": {k: v for k, v in pod_spec.items() if v},
+        }
         if not _asks_for_gpus(_merged(pod, given.options), given.gpu_resource):
             # CUDA's images set this to `all`, on which NVIDIA's runtime hands over every GPU of the node.
             container["env"] = [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}]
         return json.dumps(_merged(pod, given.options), indent=2) + "\n"
 
     def _python(self) -> str:
-        return self._options.python or "python3"
+        return self.options.python or "python3"
 
-    def submit(self, request: Request) -> None:
+    def submit(self, spec: WorkerSpec) -> None:
         try:
-            cluster.call([*self._kubectl, "create", "--validate=false", "--filename=-"], self.render(request))
+            call([*self._kubectl, "create", "--validate=false", "--filename=-"], self.render(spec))
         except SubmitError as error:
             message = error.text.replace('error when creating "STDIN": ', "")
             if "AlreadyExists" in message:
@@ -175,8 +186,8 @@ class Kubernetes(relay_server.Relayed):
         self._reached = True
 
     def query(self) -> dict[str, Status]:
-        command = [*self._kubectl, "get", "pods", f"--selector={_BATCH}={self.folder.id}", "--output=json"]
-        pods = json.loads(cluster.call(command))["items"]
+        command = [*self._kubectl, "get", "pods", f"--selector={_BATCH}={self.batch}", "--output=json"]
+        pods = json.loads(call(command))["items"]
         self._reached = True
         return {pod["metadata"]["labels"][_WORKER]: self._status(pod) for pod in pods}
 
@@ -212,9 +223,9 @@ class Kubernetes(relay_server.Relayed):
         Return True also when we may not list the nodes.
         """
         wanted = pod["spec"]["containers"][0]["resources"].get("requests", {})
-        if (key := json.dumps(wanted)) not in self._fits and not self._options.autoscale:
+        if (key := json.dumps(wanted)) not in self._fits and not self.options.autoscale:
             try:
-                nodes = json.loads(cluster.call([*self._kubectl, "get", "nodes", "--output=json"]))["items"]
+                nodes = json.loads(call([*self._kubectl, "get", "nodes", "--output=json"]))["items"]
             except SubmitError:
                 nodes = []
             sizes = [node["status"].get("allocatable", {}) for node in nodes]
@@ -255,11 +266,11 @@ class Kubernetes(relay_server.Relayed):
         self._delete(1, *map(self._pod, workers))  # they have ended or not begun, or can no longer be reached
 
     def cancel_all(self) -> int:
-        return self._delete(10, f"--selector={_BATCH}={self.folder.id}")
+        return self._delete(10, f"--selector={_BATCH}={self.batch}")
 
     def _delete(self, grace: int, *which: str) -> int:
         options = ("--ignore-not-found", "--wait=false", f"--grace-period={grace}", "--output=name")
-        return len(cluster.call([*self._kubectl, "delete", "pods", *options, *which]).split())
+        return len(call([*self._kubectl, "delete", "pods", *options, *which]).split())
 
     def forgotten(self, worker: str) -> Exit:
         return Exit("its pod was deleted or evicted", "preempted")

@@ -23,12 +23,12 @@ from urllib.parse import urlsplit
 
 from pacecar.core import settings
 from pacecar.core.folder import Folder
-from pacecar.core.plan import Job, Pool
+from pacecar.core.plan import Pool, Resources
 from pacecar.core.settings import option
 from pacecar.core.terminal import one_line
 from pacecar.engines import bundle, cluster, relay_server
-from pacecar.engines.base import THROTTLED, Exit, Request, Status
-from pacecar.engines.cluster import SubmitError
+from pacecar.engines.base import THROTTLED, Capabilities, Exit, Request, Status
+from pacecar.engines.scheduler import SubmitError, WorkerSpec
 from pacecar.worker.remote.relay import SOCKET
 
 _NAMESPACE = "pacecar"
@@ -112,10 +112,11 @@ class Ray(relay_server.Relayed):
     TITLE = "Ray"
     POLL = (0.3, 3.0)
     OPTIONS = RayOptions
+    CAPABILITIES = Capabilities(gpus=True, named_resources=True)
+    options: RayOptions
 
     def __init__(self, folder: Folder, pool: Pool) -> None:
         super().__init__(folder, pool)
-        self._options = RayOptions.of_pool(pool)
         self._prefix = f"pacecar-{folder.id}-"
         self._exits: dict[str, Exit] = {}
         self._connecting = threading.Lock()
@@ -155,40 +156,39 @@ class Ray(relay_server.Relayed):
             outage = self._reached or self.has_just_taken_over
             raise SubmitError(message, THROTTLED if outage else "config") from None
 
-    def _bundle(self, job: Job) -> dict[str, float]:
-        wants = job.resources
+    def _bundle(self, wants: Resources) -> dict[str, float]:
         cpus = 1 if wants.cpus is None else wants.cpus
         amounts = {"CPU": cpus, "GPU": wants.gpus, "memory": wants.memory, **wants.named}
         return {name: amount for name, amount in amounts.items() if amount} or {"CPU": 0.001}
 
-    def _script(self, worker: str) -> str:
-        python = shlex.quote(self._options.python) if self._options.python else '"$pacecar_python"'
-        return bundle.script(self.pool, self.folder, worker, "relay", python)
+    def script(self, request: Request) -> str:
+        python = shlex.quote(self.options.python) if self.options.python else '"$pacecar_python"'
+        return bundle.script(self.pool, self.folder, request.worker, "relay", python)
 
-    def _actor_options(self, request: Request) -> dict[str, Any]:
-        named = self._bundle(request.job)
+    def _actor_options(self, spec: WorkerSpec) -> dict[str, Any]:
+        named = self._bundle(spec.resources)
         sizes = {"num_cpus": named.pop("CPU", 0), "num_gpus": named.pop("GPU", 0), "memory": named.pop("memory", None)}
-        ours = {"name": self._prefix + request.worker, "lifetime": "detached", "max_restarts": 0, "max_concurrency": 4}
-        return {**sizes, "resources": named, **self._options.options, **ours}
+        ours = {"name": self._prefix + spec.worker, "lifetime": "detached", "max_restarts": 0, "max_concurrency": 4}
+        return {**sizes, "resources": named, **self.options.options, **ours}
 
-    def render(self, request: Request) -> str:
-        asked = {"placement_group": [self._bundle(request.job)], "actor": self._actor_options(request)}
-        return f"{json.dumps(asked, indent=2)}\n\n# the actor runs\n{self._script(request.worker)}"
+    def render(self, spec: WorkerSpec) -> str:
+        asked = {"placement_group": [self._bundle(spec.resources)], "actor": self._actor_options(spec)}
+        return f"{json.dumps(asked, indent=2)}\n\n# the actor runs\n{spec.script}"
 
-    def submit(self, request: Request) -> None:
-        ray, wanted = self._ray, self._bundle(request.job)
+    def submit(self, spec: WorkerSpec) -> None:
+        ray, wanted = self._ray, self._bundle(spec.resources)
         with _ray_errors("config"):
             sizes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
             fits = any(all(size.get(name, 0) >= amount for name, amount in wanted.items()) for size in sizes)
-            if not fits and not self._options.autoscale:
+            if not fits and not self.options.autoscale:
                 raise SubmitError(
                     f"no node of the Ray cluster has {wanted}. To wait for one, set `autoscale`", "config"
                 )
-            group = ray.util.placement_group([wanted], name=self._prefix + request.worker, lifetime="detached")
+            group = ray.util.placement_group([wanted], name=self._prefix + spec.worker, lifetime="detached")
             place = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(group)
             try:
-                actor = ray.remote(_actor_class()).options(**self._actor_options(request), scheduling_strategy=place)
-                actor.remote(self._script(request.worker), bundle.archive(), group)
+                actor = ray.remote(_actor_class()).options(**self._actor_options(spec), scheduling_strategy=place)
+                actor.remote(spec.script, bundle.archive(), group)
             except Exception:
                 ray.util.remove_placement_group(group)
                 raise
@@ -208,7 +208,7 @@ class Ray(relay_server.Relayed):
         queued = group["stats"]["end_to_end_creation_latency_ms"] / 1000
         if worker in self._exits:
             return Status(queued=queued, exit=self._exits[worker])
-        return self.reach(worker, Status("its actor is starting", queued, self._options.time_limit))
+        return self.reach(worker, Status("its actor is starting", queued, self.options.time_limit))
 
     @contextlib.contextmanager
     def connect(self, worker: str) -> Iterator[relay_server.Stream]:

@@ -17,7 +17,8 @@ from pacecar.core.folder import Folder
 from pacecar.core.journal import sync_path
 from pacecar.core.plan import Pool
 from pacecar.engines.base import Exit, Status
-from pacecar.engines.cluster import Cluster, SubmitError
+from pacecar.engines.cluster import Cluster
+from pacecar.engines.scheduler import SubmitError
 from pacecar.worker.remote import relay
 
 Stream = tuple[Callable[[], bytes], Callable[[bytes], object]]  # read, write

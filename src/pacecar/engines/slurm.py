@@ -15,9 +15,10 @@ from pacecar.core.errors import warn
 from pacecar.core.folder import Folder
 from pacecar.core.plan import Job, Pool, Resources
 from pacecar.core.settings import option
-from pacecar.engines import bundle, cluster, sbatch
-from pacecar.engines.base import THROTTLED, Exit, Request, Status
-from pacecar.engines.cluster import Cluster, SubmitError
+from pacecar.engines import cluster, sbatch
+from pacecar.engines.base import THROTTLED, Capabilities, Exit, Request, Status
+from pacecar.engines.cluster import Cluster
+from pacecar.engines.scheduler import ClusterOptions, SubmitError, WorkerSpec, call
 
 _ENDS = {
     "PREEMPTED": ("preempted", "Slurm preempted its worker"),
@@ -47,7 +48,7 @@ _NO_ANSWER = re.compile(r"timed out|did not answer|Zero Bytes|Unexpected message
 _SUPERVISOR = "supervisor"
 
 
-class SlurmOptions(cluster.ClusterOptions):
+class SlurmOptions(ClusterOptions):
     partition: str | None = option(settings.TEXT, "sbatch's `--partition`.")
     account: str | None = option(settings.TEXT, "sbatch's `--account`.")
     qos: str | None = option(settings.TEXT, "sbatch's `--qos`.")
@@ -104,12 +105,13 @@ class Slurm(Cluster):
     TITLE = "Slurm"
     TOOLS = ("sbatch", "squeue", "scancel")
     POLL = (2.0, 30.0)
-    SIGNALS_TASKS = True  # GraceTime's SIGTERM goes to `srun` steps alone
     OPTIONS = SlurmOptions
+    # GraceTime's SIGTERM goes to `srun` steps alone.
+    CAPABILITIES = Capabilities(gpus=True, named_resources=True, multi_node=True, signals_tasks=True)
+    options: SlurmOptions
 
     def __init__(self, folder: Folder, pool: Pool) -> None:
         super().__init__(folder, pool)
-        self._options = SlurmOptions.of_pool(pool)
         self._name = f"pacecar-{folder.id}"
         self._ids: dict[str, _JobId] = {}
         self._troubles = cluster.Troubles()
@@ -117,15 +119,15 @@ class Slurm(Cluster):
 
     @classmethod
     def check(cls, pool: Pool, job: Job) -> None:
-        cls.check_limit(pool, job)
+        super().check(pool, job)
         given = SlurmOptions.of_pool(pool)
         for key, lines in (("options", given.options), ("supervisor", given.supervisor or [])):
             if unfit := sorted(sbatch.parse(lines).keys() & {"array", "wait", "test-only"}):
                 raise ValueError(f"remove --{unfit[0]} from the pool's `{key}`: each worker must be one plain job")
 
-    def render(self, request: Request) -> str:
-        wants, given = request.job.resources, self._options
-        limit, theirs = cluster.time_limit(self.pool, request.job), sbatch.parse(given.options)
+    def render(self, spec: WorkerSpec) -> str:
+        wants, given = spec.resources, self.options
+        limit, theirs = spec.time_limit, sbatch.parse(given.options)
         memory = wants.memory and f"{math.ceil(wants.memory / (1 << 20))}M"
         own_tasks = bool(theirs.keys() & sbatch.TASKS)
         derived: dict[str, object] = {
@@ -137,36 +139,39 @@ class Slurm(Cluster):
             "mem": None if theirs.keys() & sbatch.MEMORY else memory,
             "time": limit and math.ceil(limit / 60),
         }
-        joined: dict[str, object] = {"gres": _gres(wants, theirs), "export": _export(request.secrets, theirs)}
-        python, *agent = processes.python_command("pacecar.worker.agent", str(self.folder.path), request.worker)
+        joined: dict[str, object] = {"gres": _gres(wants, theirs), "export": _export(spec.secrets, theirs)}
+        return self._batch_script(
+            spec.worker, [*sbatch.spell(derived), *given.options, *sbatch.spell(joined)], spec.script
+        )
+
+    def script(self, request: Request) -> str:
+        own_tasks = sbatch.parse(self.options.options).keys() & sbatch.TASKS
         lines = [
-            bundle.STAMP,
+            cluster.STAMP,
             # Lightning takes SLURM_NTASKS to mean that srun has started its ranks. srun has SLURM_NTASKS_PER_NODE.
             *([] if own_tasks else ["unset SLURM_NTASKS SLURM_NPROCS"]),
             "unset SLURM_EXPORT_ENV SRUN_EXPORT_ENV",  # so that srun passes a task's variables on
             # srun reads only this one in 22.05 and 23.02.
             '[ -z "$SLURM_CPUS_PER_TASK" ] || export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK',
-            *given.setup,
-            # `exec`, because Slurm stops tracking a job's processes when its batch shell dies.
-            f'exec {shlex.join([given.python or python, *agent])} "$pacecar_granted" cluster',
+            *self.start_lines(request.worker),
         ]
-        return self._script(request.worker, [*sbatch.spell(derived), *given.options, *sbatch.spell(joined)], lines)
+        return "\n".join(lines)
 
-    def _script(self, worker: str, options: list[str], lines: list[str]) -> str:
+    def _batch_script(self, worker: str, options: list[str], body: str) -> str:
         output = str(self.folder.worker_output(worker)).replace("%", "%%")
         # A job that Slurm started again would be a second writer of its worker's journal.
         ours = [*sbatch.spell({"job-name": self._name, "output": output}), "--no-requeue"]
         directives = [f"#SBATCH {option}" for option in (f"--comment={worker}", *options, *ours)]
-        return "\n".join(["#!/bin/bash", *directives, "set -e", *lines, ""])
+        return "\n".join(["#!/bin/bash", *directives, "set -e", body, ""])
 
-    def submit(self, request: Request) -> None:
+    def submit(self, spec: WorkerSpec) -> None:
         # The job starts where sbatch ran, which is also its SLURM_SUBMIT_DIR. The agent reports a missing folder.
-        cwd = request.job.cwd if os.access(request.job.cwd, os.X_OK) and os.path.isdir(request.job.cwd) else None
+        cwd = spec.cwd if os.access(spec.cwd, os.X_OK) and os.path.isdir(spec.cwd) else None
         try:
-            self._sbatch(request.worker, self.render(request), cwd)
+            self._sbatch(spec.worker, self.render(spec), cwd)
         except SubmitError as error:
             if _QUEUE_FULL.search(error.text):  # sbatch was killed, and its next try may have got through just before
-                self.sweep([request.worker])
+                self.sweep([spec.worker])
             raise
 
     @classmethod
@@ -178,7 +183,7 @@ class Slurm(Cluster):
         command = processes.python_command("pacecar.supervisor.main", str(folder.path), "job", site=True)
         engine = cls(folder, pool)
         try:
-            engine._sbatch(_SUPERVISOR, engine._script(_SUPERVISOR, options, [f"exec {shlex.join(command)}"]))
+            engine._sbatch(_SUPERVISOR, engine._batch_script(_SUPERVISOR, options, f"exec {shlex.join(command)}"))
         except SubmitError as error:
             warn(f"the supervisor stays on this machine, since its job was refused: {error}")
         return True
@@ -186,7 +191,7 @@ class Slurm(Cluster):
     def _sbatch(self, worker: str, script: str, cwd: str | None = None) -> None:
         env = sbatch.submission_environment(sbatch.parse(re.findall(r"(?m)^#SBATCH (.*)", script)))
         try:
-            answer = cluster.call(["sbatch", "--parsable"], script, env, cwd, give_up_on=_QUEUE_FULL)
+            answer = call(["sbatch", "--parsable"], script, env, cwd, give_up_on=_QUEUE_FULL)
         except SubmitError as error:
             if _NO_ANSWER.search(error.text):
                 raise
@@ -213,7 +218,7 @@ class Slurm(Cluster):
         super().sweep(workers)
 
     def _rows(self) -> list[_Row]:
-        named = sbatch.clusters(sbatch.parse(self._options.options)).split(",")
+        named = sbatch.clusters(sbatch.parse(self.options.options)).split(",")
         # Without --all, jobs in hidden partitions are left out.
         selection = ["--all", "--states=all", f"--user={os.getuid()}", f"--name={self._name}"]
         rows = []
@@ -309,17 +314,17 @@ class Slurm(Cluster):
             _ask(name, "scancel", "--quiet", *(job.number for job in jobs if job.cluster == name))
 
     def close(self, wait: bool) -> bool:
-        if wait and self._options.supervisor is not None:
+        if wait and self.options.supervisor is not None:
             selection = ["--state=PENDING", f"--user={os.getuid()}", f"--name={self._name}"]
             with contextlib.suppress(SubmitError):  # that job would only find the batch ended
-                _ask(sbatch.clusters(sbatch.parse(self._options.supervisor)), "scancel", "--quiet", *selection)
+                _ask(sbatch.clusters(sbatch.parse(self.options.supervisor)), "scancel", "--quiet", *selection)
         return super().close(wait)
 
 
 def _ask(clusters: str, program: str, *arguments: str) -> str:
     """Run one of Slurm's commands for these clusters, or else for the local one."""
     where = [f"--clusters={clusters}"] if clusters else []
-    return cluster.call([program, *where, *arguments], env=sbatch.environment())
+    return call([program, *where, *arguments], env=sbatch.environment())
 
 
 def _between(start: str, end: str) -> float | None:
@@ -335,7 +340,7 @@ def _gres(wants: Resources, theirs: dict[str, str]) -> str:
     return ",".join([*entries, *(f"{name}:{math.ceil(amount)}" for name, amount in ours.items())])
 
 
-def _export(secrets: list[str], theirs: dict[str, str]) -> str:
+def _export(secrets: tuple[str, ...], theirs: dict[str, str]) -> str:
     """Return an `--export` under which the secrets arrive. Given only a name, sbatch takes the value from us."""
     given = theirs.get("export") or "ALL"
     if not secrets or given.upper().split(",")[0] == "ALL":

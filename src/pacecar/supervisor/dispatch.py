@@ -90,12 +90,12 @@ class Dispatcher:
 
     def _idle_limit(self, handle: WorkerHandle) -> float:
         if self._batch.is_open:
-            return OPEN_CLUSTER_IDLE_SECONDS if handle.engine.CLUSTER else math.inf
-        return CLUSTER_IDLE_SECONDS if handle.engine.CLUSTER else IDLE_SECONDS
+            return OPEN_CLUSTER_IDLE_SECONDS if handle.engine.CAPABILITIES.cluster else math.inf
+        return CLUSTER_IDLE_SECONDS if handle.engine.CAPABILITIES.cluster else IDLE_SECONDS
 
     def _candidates(self, job: Job) -> Iterator[WorkerHandle | Blocked]:
         """Yield the worker for each of the job's next chunks, and at last the reason why there is none."""
-        manager, cluster = self._manager, self._manager.engine_for(job).CLUSTER
+        manager, cluster = self._manager, self._manager.engine_for(job).CAPABILITIES.cluster
         while cluster and job.command is not None:  # an engine job for each task
             yield manager.launch(job, self._write_ledger)
         fitting = [handle for handle in manager.handles.values() if handle.usable and handle.fits(job)]
@@ -148,7 +148,7 @@ class Dispatcher:
         if handle.job is not job or not handle.has_job_spec:
             self._send_job_spec(handle, job)
         codes, pace, shares = self._state.codes, self._pace(handle, job), 2 * len(self._manager.handles)
-        size = chunk_size(pace and pace / (_SLOW_LINK if handle.engine.CLUSTER else 1), handle.chunk)
+        size = chunk_size(pace and pace / (_SLOW_LINK if handle.engine.CAPABILITIES.cluster else 1), handle.chunk)
         if size > 1:  # no more than half of its share of what is left
             size = max(1, codes.count(QUEUED, start, min(job.stop, start + shares * size)) // shares)
         run = _QUEUED_RUN.match(codes, start, min(job.stop, start + size))
@@ -167,7 +167,7 @@ class Dispatcher:
         handle.chunk = len(tasks)
         ids = list(map(self._plan.id_of, tasks)) if self._plan.ids else tasks
         handle.send_bytes(messages.ASSIGN, Assignment(ids, attempts, payloads).encode())
-        if handle.engine.CLUSTER and job.command is not None:
+        if handle.engine.CAPABILITIES.cluster and job.command is not None:
             handle.dismiss()
         self._batch.record(State.on_assign, worker=handle.worker.id, tasks=[(start, start + len(tasks))])
         return start + len(tasks)

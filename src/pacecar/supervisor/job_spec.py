@@ -56,7 +56,7 @@ def for_job(batch: BatchState, inputs: Inputs, job: Job, engine: Engine) -> JobS
         job = replace(job, call=replace(job.call, python=None, path=path))
     # A task that asked for no GPU must not use one that was given to another.
     shares_gpus = job.resources.gpus is not None or any(other.resources.gpus for other in plan.variants())
-    if shares_gpus and not engine.CLUSTER and "CUDA_VISIBLE_DEVICES" not in job.env:
+    if shares_gpus and not engine.CAPABILITIES.cluster and "CUDA_VISIBLE_DEVICES" not in job.env:
         env["CUDA_VISIBLE_DEVICES"] = ""
     env |= searches.variables(searches.inherited(batch.state, plan, job))
     threads = _threads(batch, job, engine)
@@ -93,7 +93,7 @@ def _moved(job: Job, root: str, copy: str, remote: bool) -> Job:
 
 def _threads(batch: BatchState, job: Job, engine: Engine) -> int | None:
     """Choose OMP_NUM_THREADS. Without it, each of N tasks would start a BLAS thread for every core."""
-    if job.resources.cpus or engine.CLUSTER:
+    if job.resources.cpus or engine.CAPABILITIES.cluster:
         return math.ceil(job.resources.cpus or 1)
     if job.call is None:  # a command's speed should not depend on which other jobs were selected
         return None

@@ -42,7 +42,7 @@ def detached_after(folder: Folder, pools: list[Pool]) -> Iterator[None]:
 
     The supervisor outlives this process and its terminal, and its workers get this process's environment.
     """
-    cluster = any(engine_class(pool.engine).CLUSTER for pool in pools)  # those need installed packages
+    cluster = any(engine_class(pool.engine).CAPABILITIES.cluster for pool in pools)  # those need installed packages
     with folder.own_log.open("ab") as log:
         starter = subprocess.Popen(
             processes.python_command("pacecar.supervisor.main", str(folder.path), site=cluster),

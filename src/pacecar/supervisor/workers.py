@@ -57,7 +57,7 @@ class WorkerHandle:
     @property
     def pending(self) -> bool:
         """Whether the worker's cluster job has yet to start its agent."""
-        return self.engine.CLUSTER and self.worker.host is None
+        return self.engine.CAPABILITIES.cluster and self.worker.host is None
 
     @property
     def usable(self) -> bool:
@@ -92,7 +92,13 @@ class WorkerHandle:
 
         A node that has lost its scheduler may still have the file system, so a retry would run beside the old attempt.
         """
-        if not self.engine.CLUSTER or self.remote or self.pending or self.status.left or not self.worker.tasks:
+        if (
+            not self.engine.CAPABILITIES.cluster
+            or self.remote
+            or self.pending
+            or self.status.left
+            or not self.worker.tasks
+        ):
             return True
         if self._stopped_at is None:
             self._stopped_at, self.silent = self.status.reader.offset, 0.0
@@ -153,7 +159,7 @@ class WorkerManager:
 
     @property
     def on_other_hosts(self) -> bool:
-        return any(engine.CLUSTER for _, engine in self._engines)
+        return any(engine.CAPABILITIES.cluster for _, engine in self._engines)
 
     def adopt(self, revision: int, await_transfers: Callable[[], None]) -> None:
         """Take over the workers of earlier supervisors, just before `revision` is put in force.
@@ -167,7 +173,7 @@ class WorkerManager:
             handle.engine.adopt(worker.id, handle.resources, worker.handle, plan.secrets)
             handle.adopted = handle.status.adopting = True
             handle.send(messages.ADOPT, messages.Adopt(owner=self._owner))
-            if not handle.engine.CLUSTER or worker.revision != revision or kinds.of(plan).runs_commands:
+            if not handle.engine.CAPABILITIES.cluster or worker.revision != revision or kinds.of(plan).runs_commands:
                 handle.dismiss()
             _log.debug("worker %s is adopted, and gets %s work", worker.id, "no more" if handle.dismissed else "more")
             self._read(handle, thorough=True)
@@ -193,7 +199,7 @@ class WorkerManager:
                 return Blocked(f"more workers do not start: {exits[-1].reason}")
         limited = bool(plan.workers or engine.pool.workers)
         in_pool = sum(handle.worker.pool == job.pool for handle in self.handles.values())
-        pool_limit = CLUSTER_WORKERS if engine.CLUSTER and not limited else engine.pool.workers
+        pool_limit = CLUSTER_WORKERS if engine.CAPABILITIES.cluster and not limited else engine.pool.workers
         for count, most in ((len(self.handles), plan.workers), (in_pool, pool_limit)):
             if most and count >= most:
                 return Blocked(f"waiting for a free worker (at most {most} run at once)")
@@ -203,7 +209,11 @@ class WorkerManager:
         self._launched += 1
         name = request.worker
         self._batch.record(
-            State.on_worker, worker=name, pool=job.pool, resources=asdict(job.resources), cluster=engine.CLUSTER
+            State.on_worker,
+            worker=name,
+            pool=job.pool,
+            resources=asdict(job.resources),
+            cluster=engine.CAPABILITIES.cluster,
         )
         write_ledger()  # the intent first, so that a successor knows to look for it
         started = engine.start(request)
@@ -279,7 +289,7 @@ class WorkerManager:
         handle = self.handles[worker.id] = WorkerHandle(
             self._batch.folder, worker, engine, self.ingester.status(worker)
         )
-        handle.status.confirmed_by_engine = engine.SIGNALS_TASKS and self._batch.kind.runs_commands
+        handle.status.confirmed_by_engine = engine.CAPABILITIES.signals_tasks and self._batch.kind.runs_commands
         return handle
 
     def _engine(self, name: str, pool: Pool) -> Engine:
@@ -318,7 +328,7 @@ class WorkerManager:
             handle.silent = 0.0 if engine_status.suspended else handle.silent
             silence_limit = (
                 SILENCE_SECONDS
-                if not handle.engine.CLUSTER
+                if not handle.engine.CAPABILITIES.cluster
                 else None
                 if handle.remote or handle.pending
                 else CLUSTER_SILENCE_SECONDS
@@ -328,7 +338,7 @@ class WorkerManager:
             elif handle.status.left and not handle.wakeup and not handle.status.unsettled:
                 self._reap(handle, Exit("its worker left"))
             elif (silence_limit and handle.silent > silence_limit) or (
-                handle.status.reader.damaged and not handle.engine.CLUSTER
+                handle.status.reader.damaged and not handle.engine.CAPABILITIES.cluster
             ):
                 self._reap(handle, Exit("its worker stopped answering"))
 
@@ -361,7 +371,7 @@ class WorkerManager:
         if exit.cause == DISK_FULL:  # left in the ledger, for a resume to settle without blame
             del self.handles[worker.id]
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        if worker.host and not handle.engine.CLUSTER:  # a killed agent has not done this itself
+        if worker.host and not handle.engine.CAPABILITIES.cluster:  # a killed agent has not done this itself
             with contextlib.suppress(FileNotFoundError):
                 journal.sync_path(self._batch.folder.journal(worker.id))
         held = bool(worker.tasks)

@@ -41,11 +41,11 @@ if "pacecar.supervisor.main" in sys.modules:
 class Apart(Relayed, Nodes):
     OPTIONS = RemoteOptions
 
-    def submit(self, request):
-        (scratch := self.scratch(request.worker)).mkdir()
+    def submit(self, spec):
+        (scratch := self.scratch(spec.worker)).mkdir()
         (scratch / bundle.ARCHIVE).write_bytes(bundle.archive())
-        script = bundle.script(self.pool, self.folder, request.worker, "relay", shlex.quote(sys.executable))
-        self.run(request.worker, ["sh", "-ec", script])
+        script = bundle.script(self.pool, self.folder, spec.worker, "relay", shlex.quote(sys.executable))
+        self.run(spec.worker, ["sh", "-ec", script])
 
     def status(self, worker, job):
         status = super().status(worker, job)

@@ -9,7 +9,8 @@ from pathlib import Path
 from pacecar.core import processes
 from pacecar.core.processes import ProcessIdentity
 from pacecar.engines.base import Exit, Status
-from pacecar.engines.cluster import Cluster, ClusterOptions
+from pacecar.engines.cluster import Cluster
+from pacecar.engines.scheduler import ClusterOptions
 from pacecar.worker.context import worker_tag
 
 TOP = Path(os.environ["TEST_CLUSTER"])
@@ -20,11 +21,11 @@ class Nodes(Cluster):
     POLL = (0.1, 0.1)
     OPTIONS = ClusterOptions
 
-    def submit(self, request):
+    def submit(self, spec):
         """Start the worker on the host that the file `node` names."""
-        agent = processes.python_command("pacecar.worker.agent", str(self.folder.path), request.worker)
+        agent = processes.python_command("pacecar.worker.agent", str(self.folder.path), spec.worker)
         host = ["nsenter", "--mount", "--uts", "--target", (TOP / "node").read_text()]
-        self.run(request.worker, [*host, *agent, str(time.time()), "cluster"])
+        self.run(spec.worker, [*host, *agent, str(time.time()), "cluster"])
 
     def scratch(self, worker):
         return TOP / f"{self.folder.id}.{worker}"

@@ -54,7 +54,7 @@ class Comparison:
         self._evidence = [
             Evidence(task, gate, jobs[task].stable, budget, count) for task in jobs for gate in sides.gates[task]
         ]
-        self._on_clusters = all(engine_class(plan.pools[job.pool].engine).CLUSTER for job in jobs.values())
+        self._on_clusters = all(engine_class(plan.pools[job.pool].engine).CAPABILITIES.cluster for job in jobs.values())
         self._views: list[BatchView] = []  # the branch's, then the base's
         self._interrupted: list[int] = []
 

@@ -95,7 +95,7 @@ class Bisection:
     def usual_width(self) -> int:
         """Choose how many runs go at once. Runs on this machine would slow each other, and spoil a measurement."""
         job = self._today.by_name[job_of(self._target.task)]
-        if engine_class(self._today.pools[job.pool].engine).CLUSTER:
+        if engine_class(self._today.pools[job.pool].engine).CAPABILITIES.cluster:
             return _USUAL_WIDTH
         fit = int(machine.cpus() // (job.resources.cpus or 1))
         return 1 if self._target.measure else max(1, min(_USUAL_WIDTH, fit))

@@ -93,7 +93,7 @@ class Searcher:
         # A sampler that learns has nothing to learn from if all its trials start at once.
         at_once = len(self._tasks) if self._search.sampler in ("random", "grid") else max(4, len(self._tasks) // 5)
         room = min(filter(None, (plan.workers, pool.workers)), default=at_once) - len(chosen)
-        if not engine_class(pool.engine).CLUSTER:  # only the dispatcher knows how many fit on this machine
+        if not engine_class(pool.engine).CAPABILITIES.cluster:  # only the dispatcher knows how many fit on this machine
             ready = (task for task in chosen if task not in state.retry_at)
             room = min(room, not any(state.codes[task] in (WAITING, QUEUED) for task in ready))
         return [task for task in self._with_state(WAITING) if task not in chosen][: max(0, room)]

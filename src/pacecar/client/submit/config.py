@@ -100,6 +100,8 @@ class Config:
         if isinstance(pool, Mapping):
             return self._add((parsed := _parse_pool(pool, "local")).engine, parsed)
         name = default if pool is None else settings.parse(settings.TEXT, pool, "pool")
+        if name not in self.defined and registry.exists(name):
+            self.defined[name] = {"engine": name}
         if name not in self.defined:
             raise config_error(pool, f"unknown pool {str(name)!r}. {suggest(name, self.defined, 'pools')}")
         if name not in self._named:
@@ -121,11 +123,12 @@ class Config:
 def _parse_pool(given: Mapping[str, Any], name: str) -> Pool:
     written, given = given, expand(given)
     engine = given.get("engine", name)
-    if "engine" not in given and name not in registry.NAMES:
-        raise config_error(given, f"pool {str(name)!r} needs an `engine`: one of {', '.join(registry.NAMES)}.")
-    if engine not in registry.NAMES:
-        raise config_error(engine, f"unknown engine {str(engine)!r}. {suggest(str(engine), registry.NAMES, 'engines')}")
-    declared = registry.engine_class(engine).OPTIONS
+    if "engine" not in given and not registry.exists(name):
+        raise config_error(given, f"pool {str(name)!r} needs an `engine`: one of {', '.join(registry.names())}.")
+    if not registry.exists(engine):
+        known = suggest(str(engine), registry.names(), "engines")
+        raise config_error(engine, f"unknown engine {str(engine)!r}. {known}")
+    declared = registry.engine_class(str(engine)).OPTIONS
     values = declared.parse(given, f"{engine} pool key").given_values()
     unexpanded = declared.parse({key: written[key] for key in EXPANDED_AT_USE if key in written}).given_values()
     values |= {key: _texts_from(value, values[key]) for key, value in unexpanded.items() if key in values}

@@ -192,17 +192,14 @@ def _apply(view: BatchView, plan: Plan, reopen: Ranges, stale: Ranges) -> None:
 
 def cancel_in_cluster(batch_id: str, pool_name: str) -> int:
     """Cancel a batch's cluster jobs by their labels, for when its folder is gone. Return how many there were."""
-    from pacecar.engines.cluster import Cluster, SubmitError  # a local map never loads this
+    from pacecar.engines.cluster import Cluster  # a local map never loads this
 
     config = Config()
     pool = config.used[config.use(pool_name)]
     engine = engine_class(pool.engine)(Folder(Path(os.devnull, batch_id)), pool)
     if not isinstance(engine, Cluster) or not re.fullmatch(r"[0-9a-f]{10}", batch_id):
         raise ConfigError("--pool takes a cluster's pool, and the batch's whole id, as in its jobs' names.")
-    try:
-        return engine.cancel_all()
-    except SubmitError as refusal:
-        raise PacecarError(str(refusal)) from None
+    return engine.cancel_all()
 
 
 _ABANDONED_SECONDS = 86400.0  # a folder that no supervisor has claimed after this long is from a submission that died

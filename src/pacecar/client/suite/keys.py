@@ -253,6 +253,8 @@ def schema() -> dict[str, Any]:
         pool["properties"]["engine"]["enum"] = [engine]
         for key, kind in pool["properties"].items():
             pool["properties"][key] = {"anyOf": [kind, {"type": "string", "pattern": r"\$\{env:"}]}
+    plug_in = {"engine": {"type": "string", "not": {"enum": list(registry.NAMES)}}}  # whose keys only it knows
+    pools.append({"type": "object", "properties": plug_in, "required": ["engine"]})
     top["properties"]["defaults"] = {"description": Suite.declared()["defaults"].doc, "allOf": [job]}
     top["properties"]["jobs"]["additionalProperties"] = job
     top["properties"]["pools"]["additionalProperties"] = {"anyOf": pools}
