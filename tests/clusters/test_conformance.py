@@ -1,16 +1,24 @@
-"""What works on one engine works on all. Tasks share no files with these tests, as on a real cluster."""
+"""Runs the shipped conformance suite on the cluster that is up, and then what only some clusters can show."""
 
 import json
 import os
-import signal
 import time
 from pathlib import Path
 
 import pytest
-from drivers import CLUSTERS, DRIVER, ENGINE, REMOTE, only, sh
-from helpers import cli, commit, folder_of, json_of, kill, python, status, strict_json, suite, tasks, until, write
+from drivers import DRIVER, ENGINE, only, sh
+from helpers import (
+    cli,
+    ended,
+    folder_of,
+    kill,
+    suite,
+    until,
+    write,
+)
 
 import pacecar
+from pacecar.testing import EngineConformance
 
 pytestmark = pytest.mark.slow  # with no cluster up, they run on the local engine
 
@@ -39,246 +47,38 @@ def submit(function, inputs, pool=None, **options):
     )
 
 
-def test_a_map_with_a_module_beside_it_and_large_values():
-    write("project/helper.py", "def double(x): return 2 * x")
-    write("project/main.py", """
-        import pacecar, helper
-        def work(x):
-            print("got", len(x))
-            pacecar.log(size=len(x))
-            if len(x) == 1:
-                (pacecar.output_dir() / "file").write_text("kept")
-            assert x
-            return helper.double(x)
-        inputs = [b"x" * size for size in (3_000_000, *range(300))]
-        batch = pacecar.map(work, inputs, pool="here", workers=2, cpus=0.1)
-        results = batch.results(errors="return")
-        assert isinstance(results.pop(1).__cause__, AssertionError), batch[1].reason
-        assert results == [x * 2 for x in inputs if x]
-        print(batch[2].logs(), batch[2].metrics.size.last, (batch[2].output_dir / "file").read_text())
-        print(len({attempt.started for task in batch for attempt in task.attempts}) > 1, batch[0].logs(), end="")
-    """)  # fmt: skip
-    assert (
-        python("import runpy, sys; sys.path[0] += '/project'; runpy.run_path('project/main.py', {}, '__main__')").stdout
-        == "got 1\n 1.0 kept\nTrue got 3000000\n"
-    )
-    assert len(list(folder_of(pacecar.load("last")).glob("workers/*.journal"))) <= 2
+class TestConformance(type(DRIVER), EngineConformance):
+    named_resource, preemption_cause = DRIVER.tpu, DRIVER.preempted
+    warns_of_preemption = ENGINE != "ray"
+    time_limit = 8 if ENGINE in ("htcondor", "kubernetes") else None  # Slurm counts minutes, and Ray has no limit
+
+    def test_a_request_that_can_never_fit_fails_as_config(self, home):
+        if ENGINE == "kubernetes":  # it takes the right to list nodes
+            write(home / "config.yaml", json.dumps({"pools": {"here": self.pool | {"context": "test"}}}))
+        super().test_a_request_that_can_never_fit_fails_as_config()
 
 
-def test_a_suite_with_needs_files_secrets_resources_and_failures(monkeypatch, home):
-    monkeypatch.setenv("TOKEN", "hunter2-secret")
-    write(".gitignore", "data/\n")
-    write("data/rows", "three rows")
-    write("tool.sh", '#!/bin/sh\necho "$1 $(cat "$PACECAR_NEEDS_DIR/prepare/deep/rows")"').chmod(0o755)
-    batch = run({
-        "prepare": {"run": 'cp -r data "$PACECAR_OUTPUT_DIR/deep"', "files": "data"},
-        "train": {
-            "run": './tool.sh "$lr"; echo "$TOKEN ${#TOKEN}"; python3 -c "import pacecar; pacecar.log(loss=0.5)"',
-            "matrix": {"lr": ["1e-3"]}, "needs": "prepare", "secrets": "TOKEN", "gates": "loss < 1",
-            "resources": {DRIVER.tpu: 1}, "memory": "300M",
-        },
-        "raises": {"run": ["python3", "-c", "raise ValueError('bad shape')"]},
-        "slow": {"run": "sleep 1000", "timeout": 1},
-    })  # fmt: skip
-    batch.wait()
-    assert [(task.state, task.cause, task.reason) for task in batch] == [
-        ("passed", None, None),
-        ("passed", None, None),
-        ("failed", "code", "ValueError: bad shape"),
-        ("failed", "timeout", "timed out after 1s"),
-    ]
-    assert batch[1].logs() == "1e-3 three rows\n*** 14\n"
-    assert (batch[0].output_dir / "deep/rows").read_text() == "three rows"
-    assert [path for path in home.glob("batches/**/*") if path.is_file() and b"hunter2" in path.read_bytes()] == []
-    for task in tasks().values():
-        parts = [task["times"][part] for part in ("waiting", "queued", "startup", "run")]
-        assert (min(parts) >= 0, sum(parts)) == (True, pytest.approx(task["times"]["total"]))
+# The tests that the suite would skip on each engine are not collected, so that any other skip fails --no-skips.
+NOT_FOR = {
+    "test_what_is_ignored_stays_and_outputs_limit_what_comes_back": "local slurm",
+    "test_what_the_engine_cannot_give_is_refused": "slurm",
+    "test_the_engines_own_time_limit_is_a_timeout_not_a_preemption": "local slurm ray",
+    "test_a_request_that_can_never_fit_fails_as_config": "local",
+    "test_a_dry_run_shows_the_request_and_submits_nothing": "local",
+    "test_setup_runs_first_and_its_variables_are_not_stored": "local",
+    "test_workers_that_keep_dying_stop_a_map": "local",
+    "test_a_suite_whose_workers_keep_dying_does_not_spend_every_retry": "local",
+    "test_cancel_by_label_needs_no_batch_folder": "local",
+    "test_workers_drain_before_their_time_limit": "local",
+}
+for name in (name for name, engines in NOT_FOR.items() if ENGINE in engines.split()):
+    setattr(TestConformance, name, None)
 
 
-def test_metric_files_come_back_and_are_judged():
-    run_it = """
-        mkdir -p reports; echo '{"listed": 1}' > reports/a.json; echo "speed: 3"
-        echo '{"unlisted": 2}' > "$TEST_OUTPUT_JSON"; echo big > "$PACECAR_OUTPUT_DIR/weights.bin"
-    """
-    write("reports/old.json", '{"listed": 9, "old": 1}')
-    job = {"run": run_it, "outputs": ["*.txt"], "metrics": ["reports/*.json", {"pattern": r"speed: (?P<speed>\d)"}]}
-    batch = run({"job": job | {"gates": ["listed == 1", "unlisted == 2", {"metric": "speed", "better": "higher"}]}})
-    assert batch.wait()["passed"], batch[0].reason
-    assert (sorted(batch[0].metrics), batch[0].gates[2].status) == (["listed", "speed", "unlisted"], "learning")
-    assert (batch[0].output_dir / "weights.bin").exists() != REMOTE
-
-
-def test_an_evaluation_keeps_its_limits_across_workers():
-    python("""
-        import asyncio, itertools, time, pacecar
-        async def rollout(row):
-            print("row", row)
-            began = time.time()
-            await asyncio.sleep(0.2)
-            return {"span": [began, time.time()], "text": "x" * (400_000 if row == 3 else 1)}
-        def score(row, outputs):
-            return [len(output["text"]) > 1 for output in outputs]
-        options = dict(pool="here", workers=2, cpus=0.1, samples=2, mode="groupwise", max_rollouts=5)
-        result = pacecar.evaluate(range(10), rollout, score, **options)
-        result.check()
-        edges = sorted(edge for sample in result.samples for edge in zip(sample.output["span"], (1, -1)))
-        assert 2 <= max(itertools.accumulate(change for _, change in edges)) <= 5
-        assert (result.score, result.batch[6].logs()) == (0.1, "row 3\\n")
-    """)
-
-
-def test_live_tail_and_progress_then_cancel():
-    write("tick.py", """
-        import time, pacecar
-        for step in range(10_000):
-            print(time.time())
-            pacecar.progress(step, 10_000)
-            time.sleep(0.2)
-    """)  # fmt: skip
-    batch = run({"job": {"run": "python3 tick.py"}})
-    until(lambda: batch[0].progress.done > 5, "progress")
-    asked = time.time()
-    assert asked - float(cli("tail", batch.id, "job", "-n", 1).stdout) < 3
-    batch.cancel()
-    assert (batch.status()["state"], batch[0].state, DRIVER.jobs()) == ("cancelled", "cancelled", [])
-    assert len(batch[0].logs().splitlines()) > 5
-
-
-def test_a_killed_worker_costs_one_attempt_of_one_task():
-    def work(index):
-        print("attempt", os.environ["PACECAR_ATTEMPT"])
-        if index == 1 and os.environ["PACECAR_ATTEMPT"] == "1":
-            time.sleep(1)
-            os.kill(os.getppid(), signal.SIGKILL)
-            time.sleep(100)
-        return index
-
-    batch = submit(work, range(3), workers=1)
-    assert batch.results() == [0, 1, 2]
-    assert [[attempt.cause for attempt in task.attempts] for task in batch] == [
-        [None],
-        ["infrastructure", None],
-        [None],
-    ]
-    assert batch[1].logs(attempt=1) == "attempt 1\n"
-
-
-def test_preemption_is_retried_from_the_checkpoint_on_its_own_budget():
-    write("train.py", """
-        import signal, sys, time, pacecar
-        saved = pacecar.checkpoint_dir() / "step"
-        if saved.exists():
-            print("went on from", saved.read_text())
-            sys.exit()
-        saved.write_text("the periodic copy")
-        signal.signal(signal.SIGTERM, lambda *_: (saved.write_text("the last moment"), sys.exit(0)))
-        saved.parent.with_suffix(".tmp").mkdir()
-        (saved.parent.with_suffix(".tmp") / "half").touch()
-        (saved.parent / "not-utf8-\\udcff").touch()
-        pacecar.progress(1, 2)
-        time.sleep(1000)
-    """)  # fmt: skip
-    periodic = {"checkpoint_interval": 1} if ENGINE in REMOTE else None
-    task = run({"job": {"run": ["python3", "train.py"], "timeout": "2m", "retries": 0}}, periodic)[0]
-    until(lambda: task.progress.done and (task.checkpoint_dir / "step").exists(), "a checkpoint")
-    DRIVER.preempt()
-    task.result()
-    assert [(attempt.state, attempt.cause) for attempt in task.attempts] == [
-        ("failed", DRIVER.preempted),
-        ("passed", None),
-    ]
-    assert task.logs() == f"went on from the {'periodic copy' if ENGINE == 'ray' else 'last moment'}\n"
-
-
-def test_work_goes_on_without_a_supervisor_and_resume_adopts_it():
-    batch = run({
-        "short": {"run": 'echo began; sleep 3; echo done > "$PACECAR_OUTPUT_DIR/file"'},
-        "long": {"run": "sleep 1000"},
-        "after": {"run": 'cat "$PACECAR_NEEDS_DIR/short/file"', "needs": "short"},
-    }, workers=3)  # fmt: skip
-    until(lambda: batch[0].state in ("running", "passed") and batch[1].state == "running")
-    kill("supervisor")
-    assert status()["state"] == "orphaned"
-    time.sleep(4)  # for `short` to end meanwhile
-    cli("resume", batch.id, "--detach")
-    batch["after"].result()
-    assert (batch["after"].logs(), [len(task.attempts) for task in batch]) == ("done\n", [1, 1, 1])
-    kill("supervisor")
-    cli("cancel", batch.id)
-    assert (batch["long"].state, DRIVER.jobs()) == ("cancelled", [])
-
-
-def test_a_wait_for_a_gpu_is_explained_can_be_held_and_is_measured():
-    hog = run({"hog": {"run": "sleep 1000", "gpus": DRIVER.gpus}}, name="hog")
-    until(lambda: hog[0].state == "running")
-    batch = run({name: {"run": "sleep 1000", "gpus": 1} for name in ("waiter", "held")}, name="waiter")
-    ready = batch.status()["created"]
-    until(lambda: batch[0].reason not in (None, "waiting for a worker"), "a reason for the wait")
-    cli("hold", batch.id, "held")
-    until(lambda: batch["held"].state == "held")
-    pool = strict_json(cli("queue", "--json").stdout)["here"]
-    assert (pool["queued_now"], pool["oldest_queued"] > 0, pool["count"]) == (1, True, 1)
-    time.sleep(max(0, ready + 10 - time.time()))
-    freed = time.time()
-    hog.cancel()
-    cancelling = time.time() - freed
-    until(lambda: batch[0].times.run is not None)
-    # Where the engine keeps no record, the GPUs came free at some time during the cancel.
-    truth, slack = (at - ready, 2) if (at := DRIVER.granted()) else (freed + cancelling / 2 - ready, 2 + cancelling / 2)
-    times = batch[0].times
-    assert truth >= 9
-    assert (times.queued, times.queued_cluster) == (pytest.approx(truth, abs=slack), pytest.approx(truth, abs=slack))
-    assert times.startup > 0
-    pool = strict_json(cli("queue", "--json").stdout)["here"]
-    assert (pool["max"], pool["queued_now"]) == (pytest.approx(truth, abs=slack), 0)
-    assert max(day["max"] for day in pool["days"]) == pool["max"]
-    batch[0].cancel()  # HTCondor gave it the hog's whole slot
-    batch.release()
-    until(lambda: batch["held"].state == "running")
-
-
-def test_too_much_memory_then_retry_with_more():
-    batch = run(
-        {"job": {"run": ["python3", "-c", "import time; x = b'x' * (400 << 20); time.sleep(4)"], "memory": "200M"}}
-    )
-    batch.wait()
-    assert batch[0].cause == "out_of_memory", batch[0].reason
-    assert batch.retry(memory="900M").wait()["passed"]
-
-
-def test_a_snapshot_runs_what_was_submitted():
-    write("job.sh", "echo submitted")
-    batch = run({"first": {"run": "sleep 1"}, "job": {"run": "sh job.sh", "needs": "first", "snapshot": True}})
-    write("job.sh", "echo edited")
-    batch.wait()
-    assert (batch["job"].logs(), batch["job"].warnings) == ("submitted\n", [])
-
-
-def test_doctor():
-    assert strict_json(cli("doctor", "--pool", "here", "--json").stdout)["ok"]
-
-
-@only(*CLUSTERS)
-def test_setup_runs_first_and_workers_that_keep_dying_stop_the_submitting(monkeypatch):
-    monkeypatch.setenv("TOKEN", token := os.urandom(8).hex())  # this file is in the snapshot
-    setup = ["X=${env:TOKEN}", "export FROM_SETUP=$X"]
-    batch = submit(lambda name: os.environ[name][::-1], ["FROM_SETUP"], {"setup": setup})
-    assert batch.results() == [token[::-1]]
-    assert not [path for path in folder_of(batch).rglob("*") if path.is_file() and token.encode() in path.read_bytes()]
-    batch = submit(abs, range(1000), {"setup": "echo no such module >&2; false"}, workers=5)
-    assert batch.wait()["counts"]["failed"] == 1000
-    assert (batch[0].cause, "workers keep dying" in batch[0].reason, "no such module" in batch[0].reason) == (
-        "infrastructure",
-        True,
-        True,
-    )
-
-
-@only(*CLUSTERS)
-def test_a_suite_whose_workers_keep_dying_does_not_spend_every_retry():
-    batch = run({"job": {"run": "true", "matrix": {"n": list(range(20))}}}, {"setup": "false"}, workers=3)
-    assert batch.wait()["counts"]["failed"] == 20
-    assert sum(len(task.attempts) for task in batch) < 10
+@only("htcondor", "kubernetes")  # Ray's test nodes do see this machine's files
+def test_the_test_cluster_hides_our_files():
+    outside = write("kept.txt", "").absolute()
+    assert ended(run({"job": {"run": f"ls {outside} 2>/dev/null || echo unseen"}}))[0].logs() == "unseen\n"
 
 
 @only("kubernetes", "ray")
@@ -292,46 +92,6 @@ def test_a_cluster_that_is_not_there_is_reported_soon():
 def test_kubernetes_shows_a_failing_pull_at_once():
     task = run({"job": {"run": "true", "image": "localhost/absent:1"}})[0]  # a registry on the cluster's own loopback
     until(lambda: "ImagePull" in (task.reason or ""))
-
-
-@only(*CLUSTERS)
-def test_a_request_that_can_never_fit_fails_as_config():
-    admin = {"context": "test"} if ENGINE == "kubernetes" else {}  # it takes the right to list nodes
-    batch = submit(abs, range(3), admin, gpus=9)
-    batch.wait()
-    assert [task.cause for task in batch] == ["config"] * 3
-    cli("wait", batch.id, status=1)
-
-
-@only(*CLUSTERS)
-def test_cancel_by_label_needs_no_batch_folder(home, tmp_path):
-    batch = run({"job": {"run": "sleep 1000"}})
-    until(lambda: batch[0].state == "running")
-    kill("supervisor")
-    write(tmp_path / "other/config.yaml", (home / "config.yaml").read_text())
-    said = cli("cancel", batch.id, "--pool", "here", env=os.environ | {"PACECAR_HOME": str(tmp_path / "other")}).stdout
-    assert "Removed 1 job" in said
-    until(lambda: not DRIVER.jobs(), "the job to go")
-
-
-@only(*REMOTE)
-def test_what_is_ignored_stays_and_outputs_limit_what_comes_back():
-    write(".gitignore", "*.bin\n")
-    write("weights.bin", "")
-    write("kept.txt", "")
-    script = 'ls; ls "$outside" 2>/dev/null || echo unseen; '
-    script += 'cd "$PACECAR_OUTPUT_DIR"; mkdir plots; touch plots/a b.json huge.pt'
-    batch = run(
-        {"job": {"run": script, "outputs": ["*.json", "plots/"], "env": {"outside": str(Path("kept.txt").absolute())}}}
-    )
-    batch.wait()
-    assert batch[0].logs().split()[:2] == ["kept.txt", "pacecar.yaml"]
-    assert ENGINE == "ray" or batch[0].logs().endswith("unseen\n")  # Ray's test nodes do see this machine's files
-    assert sorted(str(path.relative_to(batch[0].output_dir)) for path in batch[0].output_dir.rglob("*")) == [
-        "b.json",
-        "plots",
-        "plots/a",
-    ]
 
 
 @only("htcondor")
@@ -352,15 +112,6 @@ def test_an_attempt_whose_files_do_not_come_back_has_not_passed():
     assert (batch["locked"].cause, "weights could not be read" in batch["locked"].reason) == ("config", True)
     assert [attempt.cause for attempt in batch["damaged"].attempts] == ["infrastructure", None]
     assert "\n5000\n" in (batch["damaged"].output_dir / "numbers").read_text()
-
-
-def test_an_edited_suite_resumes_with_a_task_inserted():
-    save = 'echo $seed | tee "$PACECAR_OUTPUT_DIR/seed"'
-    gather = {"run": 'cat "$PACECAR_NEEDS_DIR"/*/seed', "needs": "train"}
-    (batch := run({"train": {"run": save, "matrix": {"seed": [2]}}, "gather": gather})).wait()
-    Path("pacecar.yaml").write_text(Path("pacecar.yaml").read_text().replace("[2]", "[1, 2]"))
-    cli("run", "--resume")
-    assert [(task.logs(), len(task.attempts)) for task in batch] == [("1\n", 1), ("2\n", 1), ("1\n2\n", 2)]
 
 
 @only("slurm")
@@ -470,22 +221,6 @@ def test_slurm_can_run_the_supervisor_as_a_job():
     until(lambda: not DRIVER.jobs())
 
 
-@only(*CLUSTERS)
-def test_workers_drain_before_their_time_limit():
-    limit = 60
-    batch = submit(time.sleep, [2] * 3, {"time_limit": limit}, workers=1, timeout=limit - 8)
-    batch.results()
-    assert [len(task.attempts) for task in batch] == [1] * 3
-    assert len(list(folder_of(batch).glob("workers/*.journal"))) > 1
-
-
-@only("htcondor", "kubernetes")
-def test_the_engines_own_time_limit_is_a_timeout_not_a_preemption():
-    batch = run({"job": {"run": "sleep 1000"}}, {"time_limit": 8})
-    batch.wait()
-    assert [attempt.cause for attempt in batch[0].attempts] == ["timeout"]
-
-
 @only("kubernetes")
 def test_a_worker_that_cannot_hand_over_frees_its_resources_after_lingering():
     batch = run({"job": {"run": "sleep 2"}}, {"linger": 8})
@@ -560,13 +295,3 @@ def test_kubernetes_bad_images_namespaces_and_quotas():
         t.reason for t in batch
     ]
     assert [task.cause for task in batch][:3] == ["config"] * 3
-
-
-def test_a_branch_is_compared_with_its_base():
-    write("level", "1")
-    job = {"run": "echo loss $(cat level)$PACECAR_SEED", "metrics": {"pattern": r"loss (?P<loss>\d+)"}}
-    job |= {"pool": "here", "cpus": DRIVER.cpus, "gates": [{"metric": "loss", "better": "lower"}]}
-    suite(json.dumps({"jobs": {"job": job}}))
-    commit()
-    write("level", "2")
-    assert json_of("run", "--against", "main", "--repeat", 1)["gates"][0]["values"] == [[11, 21]]
