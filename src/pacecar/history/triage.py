@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import time
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import sqlalchemy as sa
@@ -43,19 +43,43 @@ def check(fields: dict[str, Any]) -> None:
         raise ConfigError("An issue is a link that starts with http:// or https://.")
 
 
-def put(history: History, run: Run, **changes: Any) -> Triage:
-    """Set `label`, `note`, `issue` or `muted` for the run's failure, and keep the others. Empty text clears one."""
+def put(history: History, run: Run, seen: dict[str, Any] | None = None, /, **changes: Any) -> Triage:
+    """Set `label`, `note`, `issue` or `muted` for the run's failure, and keep the others. Empty text clears one.
+
+    `seen` holds the values from which the changes were made. With it, what others have saved since is kept.
+    """
     if not run.signature:
         raise ConfigError(f"{run.task} did not fail in batch {run.batch}, so there is nothing to triage.")
-    changes = {key: (value.strip() or None) if isinstance(value, str) else value for key, value in changes.items()}
-    check(changes)
+    check(changes := tidied(changes))
     with history.writing("triage", id_of(run)) as connection:
         row = connection.execute(triages.select().filter_by(id=id_of(run))).first()
         before = Triage(*row) if row else Triage(id_of(run), run.name, _job(run), run.signature, 0.0, "")
+        if seen is not None:
+            check(changes := _merged(tidied(asdict(before)), tidied(seen), changes))
         after = replace(before, created=time.time(), who=baselines.user(), **changes)
         connection.execute(triages.delete().filter_by(id=before.id))
         insert(connection, triages, [after] if after.label or after.note or after.issue or after.muted else [])
     return after
+
+
+def tidied(fields: dict[str, Any]) -> dict[str, Any]:
+    """Strip the texts, and end their lines as a browser's form does. An empty text becomes None."""
+    return {
+        key: (value.replace("\r\n", "\n").strip() or None) if isinstance(value, str) else value
+        for key, value in fields.items()
+    }
+
+
+def _merged(saved: dict[str, Any], seen: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
+    """Return what to change. Where two people have changed one field, the note keeps what would be lost."""
+    changes = {key: value for key, value in wanted.items() if value != seen.get(key)}
+    clashes = [key for key in _MAX_LENGTH if key in changes and saved[key] not in (None, seen.get(key), changes[key])]
+    lines = [changes.get("note", saved["note"])]
+    if "note" in clashes:
+        old = {*saved["note"].splitlines(), *(seen.get("note") or "").splitlines()}
+        lines = [saved["note"], *(line for line in (changes["note"] or "").splitlines() if line not in old)]
+    lines += [f"Earlier {key}: {saved[key]}" for key in clashes if key != "note"]
+    return changes | {"note": "\n".join(filter(None, lines)) or None}
 
 
 def _occurrences(history: History, triage: Triage) -> int:

@@ -8,7 +8,7 @@
   const columnOf = (cell) => grid.firstElementChild.children[placeOf(cell)];
   const batchOf = (cell) => cell.dataset.batch ?? columnOf(cell).dataset.batch;
   const rowOf = (task) => page.all(".row[data-task]", grid).find((row) => row.dataset.task === task);
-  let selected = null, reached = null, turn = 0;
+  let selected = null, reached = null, shownQuery = null, turn = 0;
 
   function inAddress() {
     const query = new URLSearchParams(location.search);
@@ -32,22 +32,21 @@
     if (!selected) {
       if (before?.isConnected && details.contains(document.activeElement)) focus(before);
       details.hidden = true;
+      shownQuery = null;
       return;
     }
     selected.setAttribute("aria-selected", "true");
     if (entering) focus(selected);
-    else if (details.querySelector("[data-edited], form :focus")) return;
     const query = new URLSearchParams({ batch: batchOf(selected), task: selected.parentNode.dataset.task });
-    const answer = await fetch(`cell?${query}`).then((response) => response.text(), () => "The dashboard does not answer.");
-    if (own !== turn) return;
+    const answer = await fetch(`cell?${query}`).then((response) => response.text(), () => entering && "The dashboard does not answer.");
+    if (own !== turn || !answer) return;
     const fresh = new DOMParser().parseFromString(answer, "text/html"), problem = fresh.getElementById("message");
-    const focused = entering || details.contains(document.activeElement);
-    const open = !entering && details.querySelector("details[open]");
-    details.replaceChildren(...(problem ? [problem] : fresh.body.childNodes));
-    if (open) details.querySelector("details")?.setAttribute("open", "");
+    if (problem) fresh.body.replaceChildren(problem);
+    if (shownQuery !== (shownQuery = query.toString())) details.replaceChildren();
+    page.update(details, fresh.body, entering || !details.firstChild);
     details.hidden = false;
     position();
-    if (focused) details.focus({ preventScroll: true });
+    if (entering) details.focus({ preventScroll: true });
   }
 
   // Beside the cell, so that it covers neither the cell nor the names.

@@ -1,51 +1,38 @@
 // What every page does: keep itself fresh, filter without reloading, and send actions.
-// The server renders everything. Elements marked data-live are replaced from a fresh copy of the page.
+// The server renders everything. Elements marked data-live are patched from a fresh copy of the page.
 "use strict";
 
 const page = (() => {
   const all = (selector, root = document) => [...root.querySelectorAll(selector)];
   const announce = (name, detail) => document.dispatchEvent(new CustomEvent(name, { detail }));
   const served = new Map(all("[data-live]").map((region) => [region.id, region.innerHTML]));
-  const holds = []; // functions that say whether a region must be left alone for now
+  const holds = []; // functions that say whether a region must stay as it is for now, given its fresh copy
   let timer, latest = 0, pressed = false;
 
   // The key to act with arrives once, in the fragment, which is never sent anywhere.
   const keyName = `${document.documentElement.dataset.server}-key`;
-  const key = location.hash.startsWith("#key=") && location.hash.slice(5);
+  const [, key, fragment] = location.hash.match(/^#key=(\w+)&?(.*)/) ?? [];
   if (key) {
     memory.set(keyName, key);
     history.replaceState(null, "", location.pathname + location.search);
+    if (fragment) location.replace(`#${fragment}`);
   }
+  // A page that chose what to show stays with it, though the server might choose otherwise next time.
+  if (document.body.dataset.address) history.replaceState(null, "", document.body.dataset.address + location.hash);
 
-  function inUse(region) {
-    const selection = getSelection();
-    const selected = !selection.isCollapsed && region.contains(selection.anchorNode);
-    const typing = region.contains(document.activeElement) && document.activeElement.closest("form[data-do]:has(.primary)");
-    return pressed || selected || typing || region.querySelector("[data-edited]") || holds.some((hold) => hold(region));
-  }
-
-  function pathTo(element, region) {
-    const path = [];
-    for (; element !== region; element = element.parentNode) path.unshift([...element.parentNode.children].indexOf(element));
-    return path;
-  }
-
-  // Keeps what the reader has done in the region: ticks, open details, scrolling, focus and drawn charts.
-  function replace(region, fresh) {
-    const focus = region.contains(document.activeElement) ? pathTo(document.activeElement, region) : null;
-    const ticked = new Set(all("td > input:checked", region).map((box) => box.value));
-    const open = new Set(all("details[open]", region).map((details) => details.id));
-    const scrolled = all(".scroll", region).map((box) => [box.scrollLeft, box.scrollTop]);
-    const charts = new Map(all(".chart", region).map((chart) => [chart.id, chart]));
-    region.replaceChildren(...fresh.childNodes);
-    for (const chart of all(".chart", region).filter((chart) => charts.has(chart.id))) {
-      charts.get(chart.id).dataset.chart = chart.dataset.chart;
-      chart.replaceWith(charts.get(chart.id));
+  // Patches a region, and says whether that is complete. Unless the reader asked, what is in use waits for a later turn.
+  function update(region, fresh, asked = false, moved = false) {
+    const selection = getSelection(), selected = !selection.isCollapsed && selection.getRangeAt(0).commonAncestorContainer;
+    let complete = true;
+    function hold(shown) {
+      const inUse = (selected && selected.contains(shown)) || (shown === region && (pressed || holds.some((own) => own(region, fresh))));
+      if (asked || !inUse) return false;
+      complete = false;
+      return true;
     }
-    all("td > input", region).forEach((box) => (box.checked = ticked.has(box.value)));
-    all("details", region).forEach((details) => (details.open = open.has(details.id)));
-    all(".scroll", region).forEach((box, at) => scrolled[at] && box.scrollTo(...scrolled[at]));
-    focus?.reduce((parent, at) => parent?.children[at], region)?.focus({ preventScroll: true });
+    patch(region, fresh, { hold, moved });
+    drafts.show();
+    return complete;
   }
 
   // `asked` is true when the reader has just done something, and expects the page to change.
@@ -57,23 +44,23 @@ const page = (() => {
       const response = await fetch(location.href);
       const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
       if (turn !== latest) return;
+      if (response.status === 401) return location.reload(); // which asks for the token, and comes back here
       if (!response.ok) throw new Error(fresh.getElementById("message")?.textContent ?? fresh.body.textContent);
       if (all("[data-live]", fresh).some((region) => !served.has(region.id))) return location.reload();
+      const moved = servedPlace !== (servedPlace = place());
       announce("page:updating");
       for (const region of all("[data-live]", fresh)) {
         const html = region.innerHTML, shown = document.getElementById(region.id);
-        if (html === served.get(region.id)) continue;
-        if (!asked && inUse(shown)) behind = true;
-        else {
-          served.set(region.id, html);
-          replace(shown, region);
-        }
+        if (html === served.get(region.id) || !shown) continue;
+        const complete = update(shown, region, asked || moved, moved);
+        served.set(region.id, complete && html);
+        behind ||= !complete;
       }
       document.title = fresh.title;
       document.body.dataset.refresh = fresh.body.dataset.refresh;
       offline("");
       countTicks();
-      announce("page:updated", { asked });
+      announce("page:updated", { asked, moved });
     } catch (error) {
       if (turn !== latest) return;
       offline(error instanceof TypeError ? "The dashboard does not answer." : error.message);
@@ -100,7 +87,7 @@ const page = (() => {
     query.delete("row");
     return query.toString();
   }
-  let shownPlace = place();
+  let shownPlace = place(), servedPlace = shownPlace;
 
   function fillFilters() {
     const query = new URLSearchParams(location.search);
@@ -137,19 +124,19 @@ const page = (() => {
 
   async function act(form) {
     if (form.dataset.confirm && !confirm(form.dataset.confirm)) return;
-    const button = form.querySelector("button");
+    const button = form.querySelector("button"), draft = form.matches("[data-draft]") ? drafts.sending(form) : null;
     button.disabled = true;
     try {
       const response = await fetch(`do/${form.dataset.do}`, {
         method: "POST",
         headers: { "Content-Type": "application/json", "X-Pacecar-Key": memory.get(keyName) || key || "" },
-        body: JSON.stringify(Object.fromEntries(new FormData(form))),
+        body: JSON.stringify({ ...Object.fromEntries(new FormData(form)), seen: draft?.seen }),
       });
       const isJson = response.headers.get("Content-Type")?.includes("json");
       const answer = isJson ? await response.json() : { error: await response.text() };
       if (!response.ok) return toast(answer.error, true);
       if (answer.go) return location.assign(answer.go);
-      delete form.dataset.edited;
+      draft?.done();
       toast(answer.said);
       await refresh(true);
     } catch {
@@ -173,7 +160,6 @@ const page = (() => {
   });
   document.addEventListener("input", ({ target }) => {
     countTicks();
-    if (target.form?.matches("[data-do]")) target.form.dataset.edited = "";
     if (!target.form?.matches("[data-filter]")) return;
     clearTimeout(typingTimer);
     const typed = target.type === "search";
@@ -183,6 +169,7 @@ const page = (() => {
     const link = event.target.closest("a[data-soft]");
     if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
+    servedPlace = null; // so that a link to this same address still leads to its line
     go(link.href);
     fillFilters();
   });
@@ -219,5 +206,5 @@ const page = (() => {
   });
 
   schedule();
-  return { all, holds };
+  return { all, holds, update };
 })();
