@@ -35,7 +35,10 @@ def history(name: str | None, task: str | None, metric: str | None, most: int, a
     from pacecar.history import reports
 
     with arguments.open_history(name) as store:
-        report = reports.overview(store) if name is None else reports.name_report(store, name, task, metric, most)
+        if name is None:
+            report = reports.overview(store, _tasks_in_file)
+        else:
+            report = reports.name_report(store, name, task, metric, most, _tasks_in_file)
     if as_json:
         arguments.print_json(report)
     elif name is None:
@@ -45,6 +48,12 @@ def history(name: str | None, task: str | None, metric: str | None, most: int, a
         arguments.print_lines(history_display.task(report, width))
     else:
         arguments.print_lines(history_display.tasks(report))
+
+
+def _tasks_in_file(path: str) -> frozenset[str] | None:
+    from pacecar.client.suite import task_names  # slow to load, and seldom needed
+
+    return task_names.in_file(path)
 
 
 def _latest_runs(store: History, reference: str, task: str | None, failed_only: bool = False) -> list[Run]:
@@ -59,6 +68,9 @@ def _latest_runs(store: History, reference: str, task: str | None, failed_only: 
             for task_runs in by_task.values()
         ]
         runs = [(chosen or task_runs)[-1] for chosen, task_runs in zip(wanted, by_task.values(), strict=True)]
+        if failed_only and not task:
+            healths = health.of_name(store, batch.name, time.time(), _tasks_in_file)
+            runs = [run for run in runs if run.task not in healths or healths[run.task].failing]
     else:
         runs = [run for run, _ in queries.runs_of_batch(store, batch.id)]
     if task and (by_index := [run for run in runs if str(run.position) == task]):
@@ -134,6 +146,7 @@ def triage(name: str, task: str | None, clear: bool, as_json: bool, **given: Any
 
     NAME may also be a batch's id. With no option, it lists the failures and what has been said of them.
     """
+    from pacecar.history import accepting
     from pacecar.history import triage as triages
 
     changes = {"label": "", "note": "", "issue": "", "muted": False} if clear else {}
@@ -157,6 +170,7 @@ def triage(name: str, task: str | None, clear: bool, as_json: bool, **given: Any
                 "batch": runs[0].batch,
                 "created": runs[0].created,
                 "triage": triages.as_json(store, known[key]) if key in known else None,
+                "acceptance": accepting.of_runs(store, runs),
             }
             for key, runs in groups.items()
         ]
@@ -165,16 +179,18 @@ def triage(name: str, task: str | None, clear: bool, as_json: bool, **given: Any
     elif not failures:
         print("Nothing is failing.")
     for failure in () if as_json else failures:
-        _show_failure(failure, triages.describe(failure["triage"]) if failure["triage"] else "not triaged")
+        _show_failure(failure)
 
 
-def _show_failure(failure: dict[str, Any], triage_text: str) -> None:
+def _show_failure(failure: dict[str, Any]) -> None:
+    from pacecar.cli import history_display
     from pacecar.client.display import console
 
     first, *more = failure["tasks"]
     when = time.strftime("%Y-%m-%d", time.localtime(failure["created"]))
     who = f"{first}{f' and {len(more):,} more' if more else ''} ({when})"
     why = failure["signature" if more else "reason"]
+    triage_text = history_display.what_was_said(failure) or "not triaged"
     arguments.print_lines([console.text(f"{who}: {why}", "red"), console.text(f"  {triage_text}")])
 
 

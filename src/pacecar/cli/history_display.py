@@ -15,11 +15,11 @@ from pacecar.client.display.console import Cell
 from pacecar.client.display.progress import sparkline
 from pacecar.core.terminal import one_line, shorten
 from pacecar.core.units import plural
-from pacecar.history import triage
+from pacecar.history import accepting, short_names, triage
 
 Report = dict[str, Any]
 
-_STYLES = {"passing": "green", "failing": "red", "flaky": "yellow", "stale": "dim"}
+_STYLES = {"passing": "green", "failing": "red", "flaky": "yellow", "stale": "dim", "skipped": "dim", "removed": "dim"}
 _WIDTH = 30
 _MAX_LOOPS = 5
 _KEY = ("✓ passed  ~ passed on a retry  ✗ failed  ▼ regressed", "○ missed  · skipped, or does not count")
@@ -52,8 +52,25 @@ def _health(task: Report) -> Text:
         "flaky": f"flaky ({health['flaky_rate']:.0%})",
         "stale": f"stale since {_day(health['last_run'])}",
     }
-    status: str = health["status"]
-    return Text(labels.get(status, status), _STYLES[status])
+    return Text(", ").join(Text(labels.get(fact, fact), _STYLES[fact]) for fact in health["facts"])
+
+
+def what_was_said(entry: Report) -> str:
+    """Describe a failure's acceptance and its triage, if it has either."""
+    accepted, triaged = entry["acceptance"], entry["triage"]
+    return "; ".join(filter(None, [accepted and accepting.describe(accepted), triaged and triage.describe(triaged)]))
+
+
+def _blame(health: Report) -> str:
+    """Say since when the task has had its present error, if it failed in another way before, and in which commits."""
+    if health["may_be_flake"]:
+        return "this may be a flake"
+    if not (error := health["error"]):
+        return ""
+    commits = _range(error["last_good_commit"], error["first_bad_commit"])
+    if error["since"] == health["failing_since"]:
+        return commits
+    return f"this error since {_day(error['since'])}  {commits}".rstrip()
 
 
 def _mark(run: Report) -> Text:
@@ -93,15 +110,15 @@ def names(report: Report) -> Iterator[Text]:
         yield Text("History is empty. Run a suite, or bring past results with `pacecar import`.")
 
 
-def _task_row(task: Report) -> list[Cell]:
+def _task_row(task: Report, name: str) -> list[Cell]:
     marks = Text().join(map(_mark, task["runs"][-_WIDTH:]))
     curve = _curve(task, task["metrics"][0]) if task["metrics"] else [Text()] * 3
-    triage_text = triage.describe(task["triage"]) if task["triage"] else ""
-    return [shorten(task["task"], 48), _health(task), marks, *curve, triage_text]
+    return [name, _health(task), marks, *curve, what_was_said(task)]
 
 
 def tasks(report: Report) -> Iterator[Text]:
-    rows = map(_task_row, report["tasks"])
+    short = short_names.shortened((task["task"] for task in report["tasks"]), 48)
+    rows = (_task_row(task, short[task["task"]]) for task in report["tasks"])
     yield from console.columns(rows, ("TASK", "HEALTH", "RUNS", "METRIC", "", "LAST", "TRIAGE"))
     yield from (Text(line, "dim") for line in ("", *_KEY))
 
@@ -130,11 +147,8 @@ def _runs(runs: list[Report], metrics: list[str], width: float) -> Iterator[Text
 
 def task(report: Report, width: float = math.inf) -> Iterator[Text]:
     (entry,) = report["tasks"]
-    health = entry["health"]
-    commits = _range(health["last_good_commit"], health["first_bad_commit"]) if health else ""
-    yield Text.assemble(
-        console.text(f"{report['name']} / {entry['task']}", "bold"), "  ", _health(entry), f"  {commits}"
-    )
+    blame = _blame(entry["health"]) if entry["health"] else ""
+    yield Text.assemble(console.text(f"{report['name']} / {entry['task']}", "bold"), "  ", _health(entry), f"  {blame}")
     if entry["triage"]:
         yield console.text(f"triage: {triage.describe(entry['triage'])}", "yellow")
     yield Text()

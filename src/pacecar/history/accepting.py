@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import shlex
 import time
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import asdict
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -141,6 +142,41 @@ def _regressed_gates(detail: Detail, measure: str) -> list[GateResult]:
     return [gate for gate in own if gate.get("measure") == measure and gate.get("trend") == "regressed"]
 
 
+def _unaccepted(history: History, run: Run, accepted: Collection[str]) -> bool:
+    """Say whether the run broke a gate on some other measure than these."""
+    detail = queries.detail(history, run.batch, run.position)
+    broken = [gate for gate in (detail.gates if detail else ()) if gate["status"] not in ("pass", "learning")]
+    return any(gate.get("measure") not in accepted for gate in broken)
+
+
+def accepted_runs(history: History, chosen: Iterable[Run]) -> dict[tuple[str, int], Acceptance]:
+    """Return, by batch and position, the last acceptance of each run of which every broken gate has been accepted."""
+    regressed = {(run.batch, run.position): run for run in chosen if run.regressed}
+    query = acceptances.select().where(acceptances.c.batch.in_({batch for batch, _ in regressed}))
+    by_run: dict[tuple[str, int], list[Acceptance]] = defaultdict(list)
+    for acceptance in history.fetch(Acceptance, query.order_by("created")) if regressed else ():
+        by_run[acceptance.batch, acceptance.position].append(acceptance)
+    return {
+        place: own[-1]
+        for place, own in by_run.items()
+        if place in regressed and not _unaccepted(history, regressed[place], [one.measure for one in own])
+    }
+
+
+def of_runs(history: History, chosen: Sequence[Run]) -> dict[str, Any] | None:
+    """Say who accepted these runs' regressions, when and why. Return None unless all have been accepted."""
+    accepted = accepted_runs(history, chosen)
+    if not chosen or len(accepted) < len(chosen):
+        return None
+    last = max(accepted.values(), key=lambda acceptance: acceptance.created)
+    return {"who": last.who, "created": last.created, "note": last.note}
+
+
+def describe(accepted: dict[str, Any]) -> str:
+    """Put what `of_runs` returns on one line."""
+    return f"accepted by {accepted['who']}" + (f": {accepted['note']}" if accepted["note"] else "")
+
+
 def _still_red(history: History, run: Run, new: list[Acceptance]) -> Iterator[Run]:
     """Yield the latest runs that share this run's triage, and have a broken gate that nobody has accepted."""
     recent = runs.c.official, runs.c.created >= run.created - _GONE_SECONDS, runs.c.state.in_(("passed", "failed"))
@@ -150,10 +186,7 @@ def _still_red(history: History, run: Run, new: list[Acceptance]) -> Iterator[Ru
             if triage.id_of(last) != triage.id_of(run):
                 continue
             just_now = [one.measure for one in new if (one.batch, one.position) == (last.batch, last.position)]
-            accepted = {*baselines.accepted_of(history, last), *just_now}
-            detail = queries.detail(history, last.batch, last.position)
-            broken = [gate for gate in (detail.gates if detail else ()) if gate["status"] not in ("pass", "learning")]
-            if any(gate.get("measure") not in accepted for gate in broken):
+            if _unaccepted(history, last, {*baselines.accepted_of(history, last), *just_now}):
                 yield last
 
 

@@ -18,7 +18,7 @@ from pacecar.history.model import BatchRow, Run
 from pacecar.history.schema import batches, runs
 from pacecar.store.queue_times import day_of
 
-REPEATED = ("suite", "import", "evaluation")  # the kinds of batch that are tracked over time, by name
+REPEATED = ("suite", "import", "evaluation", "command")  # the kinds of batch that are tracked over time, by name
 # The worst first: of a day's runs, the grid shows the worst.
 MARKS = (
     *("failed", "regression", "timeout", "infrastructure", "missed", "flaky"),
@@ -27,6 +27,7 @@ MARKS = (
 BAD = MARKS[:4]
 _RANKS = {name: rank for rank, name in enumerate(MARKS)}
 _BY_CAUSE = {"timeout": "timeout", "infrastructure": "infrastructure", "preempted": "infrastructure"}
+_MAX_COMMANDS = 8  # of the latest, since each script that was ever run has a name
 _MAX_BATCHES = 2000  # behind a grid of days
 
 
@@ -71,7 +72,10 @@ def mark_of(run: Run) -> str:
 def suites(history: History) -> list[BatchRow]:
     """Return the latest batch of each name that is tracked over time, sorted by name."""
     latest = queries.latest_of_each_name(history)
-    return sorted((batch for batch in latest if batch.kind in REPEATED), key=attrgetter("name"))
+    old = [batch.name for batch in latest if batch.kind == "command"][:-_MAX_COMMANDS]
+    return sorted(
+        (batch for batch in latest if batch.kind in REPEATED and batch.name not in old), key=attrgetter("name")
+    )
 
 
 def latest_batches(
@@ -126,7 +130,7 @@ def runs_of(history: History, name: str, chosen: Sequence[GridBatch]) -> dict[st
     return dict(sorted(by_task.items(), key=lambda item: (-item[1][-1].created, positions[item[0]])))
 
 
-def arrange(chosen: Sequence[GridBatch], by_task: dict[str, list[Run]], by_day: bool) -> Grid:
+def arrange(chosen: Sequence[GridBatch], by_task: dict[str, list[Run]], by_day: bool, reader: health.Reader) -> Grid:
     """Lay out the grid. Health is as of the newest run, so that a suite that has stopped still shows its tasks."""
     groups: dict[str, list[GridBatch]] = defaultdict(list)
     for batch in reversed(chosen):
@@ -140,10 +144,9 @@ def arrange(chosen: Sequence[GridBatch], by_task: dict[str, list[Run]], by_day: 
             other = cells[place := places[run.batch]]
             if other is None or _RANKS.get(mark_of(run), 0) <= _RANKS.get(mark_of(other), 0):
                 cells[place] = run
-        state = health.of_runs(task_runs, max(ran, default=0))
-        rows.append(
-            GridRow(task, cells, state, not state or state.status != "stale" or places[task_runs[-1].batch] == 0)
-        )
+        state = reader.of_runs(task, task_runs, max(ran, default=0))
+        inactive = state and state.status in ("stale", "removed") and places[task_runs[-1].batch] != 0
+        rows.append(GridRow(task, cells, state, not inactive))
     return Grid(list(groups.values()), rows)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,7 +11,7 @@ from pacecar.analysis import gates
 from pacecar.analysis.gates import Measure
 from pacecar.analysis.series import flatten
 from pacecar.core.errors import ConfigError
-from pacecar.history import baselines, comparing, health, queries, trends, triage
+from pacecar.history import accepting, baselines, comparing, health, queries, trends, triage
 from pacecar.history.database import History
 from pacecar.history.model import WHOLE, AutoBisect, BatchRow, Detail, Run, Triage
 from pacecar.history.queries import MeasuredRun
@@ -27,29 +27,37 @@ _MAX_MEASURES = 20
 _FOR_CHANGES = 100  # runs
 
 
-def overview(history: History) -> dict[str, Any]:
+def overview(history: History, list_tasks: health.TaskLister | None = None) -> dict[str, Any]:
     """Report each name's latest batch, and how many of its tasks have each health."""
     names = []
     for batch in reversed(queries.latest_of_each_name(history)):
-        statuses = Counter(task.status for task in health.of_name(history, batch.name, time.time()).values())
+        statuses = health.counts(health.of_name(history, batch.name, time.time(), list_tasks).values())
         names.append(
             {"name": batch.name, "kind": batch.kind, "batch": batch.id, "last_run": batch.created, "health": statuses}
         )
     return {"names": names}
 
 
-def name_report(history: History, reference: str, task: str | None, metric: str | None, most: int) -> dict[str, Any]:
+def name_report(
+    history: History,
+    reference: str,
+    task: str | None,
+    metric: str | None,
+    most: int,
+    list_tasks: health.TaskLister | None = None,
+) -> dict[str, Any]:
     """Report the last `most` runs of a name's tasks. A task that lacks `metric` is left out, unless all do."""
     name = queries.find_batch(history, reference).name
     tasks = list(health.by_task(queries.runs_of_name(history, name, _FOR_CHANGES if task else most)))
     tasks = queries.find_tasks(tasks, task, name) if task else tasks
     triages, reports, problems = triage.of_name(history, name), [], []
+    reader = health.Reader(history, name, list_tasks)
     most_measures = _MAX_MEASURES if len(tasks) == 1 else 1
     for task_name in tasks:
         runs = queries.runs_of_task(history, name, task_name, max(most, _FOR_CHANGES))
         try:
             measures = [trends.choose(runs, metric)] if metric else _default_measures(runs)[:most_measures]
-            reports.append(_task_report(history, runs, measures, most, triages))
+            reports.append(_task_report(history, reader, runs, measures, most, triages))
         except ConfigError as problem:
             problems.append(problem)
     if problems and not reports:
@@ -65,16 +73,22 @@ def _default_measures(runs: list[MeasuredRun]) -> list[Measure]:
 
 
 def _task_report(
-    history: History, runs: list[MeasuredRun], measures: list[Measure], most: int, triages: dict[str, Triage]
+    history: History,
+    reader: health.Reader,
+    runs: list[MeasuredRun],
+    measures: list[Measure],
+    most: int,
+    triages: dict[str, Triage],
 ) -> dict[str, Any]:
     last = runs[-1].run
-    state = health.of_recent_runs(history, last.task, [row.run for row in runs], time.time())
+    state = reader.of_runs(last.task, [row.run for row in runs], time.time(), cut=True)
     query = auto_bisects.select().filter_by(name=last.name, task=last.task).order_by("created")
     triaged = triages.get(triage.id_of(state.last if state else last))
     return {
         "task": last.task,
         "health": state.json() if state else None,
         "triage": triage.as_json(history, triaged) if triaged else None,
+        "acceptance": accepting.of_runs(history, [state.last]) if state else None,
         "metrics": [measure.key for measure in measures],
         "runs": [
             _pick(row.run, *_RUN_KEYS)

@@ -32,6 +32,15 @@ class QueueSample(NamedTuple):
     unknown: int
 
 
+class Waiting(NamedTuple):
+    """The tasks of one job that are queued for one pool."""
+
+    pool: str
+    first: int  # the index of one
+    tasks: int
+    seconds: float  # that the oldest has waited
+
+
 def day_of(moment: float) -> str:
     return time.strftime("%Y-%m-%d", time.localtime(moment))
 
@@ -51,31 +60,44 @@ def measured(view: BatchView) -> Iterator[QueueSample]:
         yield QueueSample(pool, day, weight, [pair for pair in pairs if pair], round(pairs.count(None) * weight))
 
 
+def waiting(view: BatchView) -> Iterator[Waiting]:
+    """Yield what is queued now. An orphaned batch's tasks wait for a person, unless a cluster has them."""
+    state, plan, now = view.state, view.plan, time.time()
+    codes = [ASSIGNED] if view.orphaned else [QUEUED, ASSIGNED]
+    for job in (job for job in plan.jobs if job.start >= plan.span[0]):
+        spans = ranges.where(state.codes, codes, [(job.start, job.stop)])
+        groups = {job.pool: spans} if spans else {}
+        if plan.overrides:  # a retry may have moved some tasks to another pool
+            pools = {index: plan.job(index).pool for index in ranges.each(spans)}
+            groups = {pool: ranges.pack(at for at in pools if pools[at] == pool) for pool in sorted({*pools.values()})}
+        for pool, own in groups.items():
+            oldest = min(min(state.ready[start:stop]) for start, stop in own)
+            yield Waiting(pool, own[0][0], ranges.size(own), max(0.0, now - oldest))
+
+
 def by_pool(first_day: str, recorded: dict[str, list[QueueSample]]) -> dict[str, dict[str, Any]]:
     """Return queue statistics for each pool. `recorded` are history's samples, by batch."""
     now, parts = time.time(), dict(recorded)
-    waiting: dict[str, list[float]] = defaultdict(list)
+    queued: dict[str, list[Waiting]] = defaultdict(list)
     for header in home.headers():
         with contextlib.suppress(PacecarError):
             view = BatchView(header)
             if not view.ended or (view.id not in parts and day_of(view.state.ended or now) >= first_day):
                 parts[view.id] = list(measured(view))
-            # An orphaned batch's tasks wait for a person, unless a cluster has them.
-            for index in ranges.each(
-                ranges.where(view.state.codes, [ASSIGNED] if view.orphaned else [QUEUED, ASSIGNED])
-            ):
-                waiting[view.plan.job(index).pool].append(max(0.0, now - view.state.ready[index]))
+            for group in waiting(view):
+                queued[group.pool].append(group)
     days: dict[str, dict[str, list[QueueSample]]] = defaultdict(lambda: defaultdict(list))
     for part in (part for own in parts.values() for part in own if part.day >= first_day):
         days[part.pool][part.day].append(part)
     return {
         pool: {
             **_figures([part for own in days[pool].values() for part in own]),
-            "queued_now": len(waiting[pool]),
-            "oldest_queued": max(waiting[pool], default=None),
+            "queued_now": sum(group.tasks for group in queued[pool]),
+            "oldest_queued": max((group.seconds for group in queued[pool]), default=None),
+            "today": _figures(days[pool].get(day_of(now), [])),
             "days": [{"day": day, **_figures(own)} for day, own in sorted(days[pool].items())],
         }
-        for pool in sorted({*days, *waiting})
+        for pool in sorted({*days, *queued})
     }
 
 

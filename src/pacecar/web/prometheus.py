@@ -7,13 +7,14 @@ from collections import Counter, defaultdict
 
 from starlette.responses import Response
 
+from pacecar.history import health
 from pacecar.web.context import Dashboard
 from pacecar.web.pages import overview
 from pacecar.web.query import Query
 
 _HELP = {
     "history_up": "Whether history can be read.",
-    "tasks": "A suite's tasks, by health.",
+    "tasks": "A suite's tasks, by health. One may be failing, flaky and stale at once.",
     "task_failing_since_timestamp_seconds": "When a failing task's present run of failures began.",
     "last_batch_timestamp_seconds": "When a suite's latest batch on the baseline branch was submitted.",
     "last_batch_passed": "Whether that batch passed.",
@@ -33,12 +34,12 @@ def metrics(dashboard: Dashboard, query: Query) -> Response:
         lines[metric] += [] if value is None else [f"pacecar_{metric}{f'{{{pairs}}}' * bool(pairs)} {value:.15g}"]
 
     for suite in dashboard.try_history(lambda history: overview.suite_healths(dashboard, history, time.time())) or ():
-        counts = Counter(health.status for health in suite.health.values())
-        for status in overview.STATUSES:
-            add("tasks", counts[status], name=suite.name, health=status)
-        for task, health in suite.health.items():
-            if health.status == "failing" and health.first_failure:
-                add("task_failing_since_timestamp_seconds", health.first_failure.created, name=suite.name, task=task)
+        counts = health.counts(suite.health.values())
+        for fact in health.FACTS:
+            add("tasks", counts[fact], name=suite.name, health=fact)
+        for task, one in suite.health.items():
+            if one.failing:
+                add("task_failing_since_timestamp_seconds", one.failing.first.created, name=suite.name, task=task)
         add("last_batch_timestamp_seconds", suite.outcomes[-1]["created"], name=suite.name)
         add("last_batch_passed", suite.outcomes[-1]["mark"] in ("passed", "flaky"), name=suite.name)
     add("history_up", dashboard.history_problem is None)
@@ -50,7 +51,7 @@ def metrics(dashboard: Dashboard, query: Query) -> Response:
         tasks.update({(summary.name, state): count for state, count in summary.counts.items()})
     for (name, state), count in tasks.items():
         add("batch_tasks", count, name=name, state=state)
-    for pool, waits in overview.queue_times(dashboard, 1).items():
+    for pool, waits in overview.pool_figures(dashboard, 1).items():
         add("queued_tasks", waits["queued_now"], pool=pool)
         add("oldest_queued_seconds", waits["oldest_queued"], pool=pool)
         for stat in ("p50", "p95", "max"):

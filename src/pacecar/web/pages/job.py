@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from pacecar.analysis.gates import Measure
-from pacecar.history import baselines, grids, health, queries, trends, triage
+from pacecar.client.suite import task_names
+from pacecar.history import accepting, baselines, grids, health, queries, trends, triage
 from pacecar.history.model import WHOLE, Acceptance, Run
 from pacecar.history.queries import MeasuredRun
 from pacecar.history.schema import runs as table
@@ -37,10 +38,10 @@ def job(dashboard: Dashboard, query: Query) -> dict[str, Any]:
         if not (runs := queries.runs_without_metrics(history, name, task, most, *conditions)):
             raise Missing(f"History has no run of {task!r} in {name!r} yet. A batch enters it when it ends.")
         measured = queries.runs_of_task(history, name, task, most, *conditions)
-        state = health.of_task(history, name, task, time.time())
+        state = health.Reader(history, name, task_names.in_file).of_task(task, time.time())
         accepted, triages = baselines.accepted(history, name, task), triage.of_name(history, name)
         last = state.last if state else runs[-1]
-        batch = queries.get_batch(history, last.batch)
+        batch, acceptance = queries.get_batch(history, last.batch), accepting.of_runs(history, [last])
         loops = queries.loop_curves(history, runs[-charts.COLOURS :])
     metrics, costs = trends.ranked_measures(measured, query.choice("stat", STATS) or None)
     metrics = [one for one in metrics if query.text("q").lower() in one.key.lower()]
@@ -48,7 +49,7 @@ def job(dashboard: Dashboard, query: Query) -> dict[str, Any]:
         "name": name,
         "task": task,
         "health": state and state.json(),
-        "last": _run(last, triages),
+        "last": _run(last, triages) | {"acceptance": acceptance},
         "key": last.key,
         "repeatable": bool(batch and batch.recipe) and last.position != WHOLE,
         "recent": recent_outcomes(None if last.position == WHOLE else task, runs, 45),

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from pacecar.core import ranges
-from pacecar.core.state import ASSIGNED, QUEUED
-from pacecar.history import grids, health, reports, triage
+from pacecar.client.suite import task_names
+from pacecar.history import accepting, grids, health, reports, triage
 from pacecar.history.database import History
 from pacecar.history.health import Health
 from pacecar.history.model import BATCH_GATES, BatchRow, Run
+from pacecar.store import queue_times
 from pacecar.store.batch_view import BatchView
 from pacecar.store.task_view import TaskView
 from pacecar.web.charts import Chart, ChartLine
@@ -22,7 +22,8 @@ from pacecar.web.context import Dashboard
 from pacecar.web.pages import batch
 from pacecar.web.query import Query
 
-STATUSES = ("failing", "flaky", "stale", "passing")
+_LISTED = ("failing", "flaky", "stale", "removed")
+_COMMAND_SECONDS = 8 * 86400  # after which a command that nobody has run again is no longer news
 _WINDOW = 2 * health.RECENT
 _OUTCOMES_SHOWN = 14
 
@@ -40,6 +41,7 @@ def suite_healths(dashboard: Dashboard, history: History, now: float) -> list[Su
     return [
         dashboard.cached(("health", latest.id, latest.ended), partial(_suite_health, history, latest, now))
         for latest in grids.suites(history)
+        if latest.kind != "command" or now - latest.created < _COMMAND_SECONDS
     ]
 
 
@@ -55,9 +57,8 @@ def _suite_health(history: History, latest: BatchRow, now: float) -> SuiteHealth
         worst = next((mark for mark in grids.MARKS if mark in marks[one.id]), "skipped")
         reason = marks[one.id][worst].reason if marks[one.id] else None
         outcomes.append({"batch": one.id, "created": one.created, "mark": worst, "reason": reason})
-    states = {
-        task: health.of_recent_runs(history, task, runs, now, len(batches) == _WINDOW) for task, runs in by_task.items()
-    }
+    reader = health.Reader(history, latest.name, task_names.in_file)
+    states = {task: reader.of_runs(task, runs, now, cut=len(batches) == _WINDOW) for task, runs in by_task.items()}
     return SuiteHealth(latest.name, latest.kind, {task: one for task, one in states.items() if one}, recent, outcomes)
 
 
@@ -70,29 +71,38 @@ def recent_outcomes(task: str | None, runs: list[Run], most: int = _OUTCOMES_SHO
 
 
 def _empty_sections() -> dict[str, Any]:
-    return {key: [] for key in ("suites", "missed", *STATUSES[:-1])}
+    return {key: [] for key in ("suites", "missed", "uncounted", *_LISTED)}
 
 
 def _from_history(dashboard: Dashboard, history: History) -> dict[str, Any]:
     sections = _empty_sections()
     for suite in suite_healths(dashboard, history, time.time()):
-        counts, last = Counter(entry.status for entry in suite.health.values()), suite.outcomes[-1]
+        counts, last = health.counts(suite.health.values()), suite.outcomes[-1]
         sections["suites"].append({"name": suite.name, "kind": suite.kind, "health": counts, "recent": suite.outcomes})
         sections["missed"] += [{"name": suite.name, **last}] if last["mark"] == "missed" else []
+        sections["uncounted"] += [{"name": suite.name, **last}] if not counts and last["mark"] in grids.BAD else []
         triages = triage.of_name(history, suite.name) if counts["failing"] else {}
-        for task, entry in suite.health.items():
-            if entry.status != "passing":
-                run, task_name = entry.last, None if suite.kind == "evaluation" or task == BATCH_GATES else task
-                sections[entry.status].append(
-                    {"name": suite.name, "task": task, "batch": run.batch, **entry.json()}
-                    | ({"index": run.position} if run.state == "failed" else {})
-                    | {"mark": grids.mark_of(run), "reason": run.reason, "stable": run.stable}
-                    | {"triage": triages.get(triage.id_of(run)), "recent": recent_outcomes(task_name, suite.runs[task])}
-                )
-    sections["failing"].sort(key=lambda entry: (entry["triage"] is not None, -entry["failing_since"]))
+        for task, state in suite.health.items():
+            if facts := [fact for fact in state.facts if fact in _LISTED]:
+                entry = _entry(suite, task) | {"triage": triages.get(triage.id_of(state.last))}
+                entry["acceptance"] = accepting.of_runs(history, [state.last])
+                for fact in facts:
+                    sections[fact].append(entry)
+    sections["failing"].sort(key=lambda entry: (bool(entry["triage"] or entry["acceptance"]), -entry["error"]["since"]))
     sections["flaky"].sort(key=lambda entry: -entry["flaky_rate"])
-    sections["stale"].sort(key=lambda entry: -entry["last_run"])
+    for key in ("stale", "removed"):
+        sections[key].sort(key=lambda entry: -entry["last_run"])
     return sections
+
+
+def _entry(suite: SuiteHealth, task: str) -> dict[str, Any]:
+    run, task_name = suite.health[task].last, None if suite.kind == "evaluation" or task == BATCH_GATES else task
+    return (
+        {"name": suite.name, "task": task, "batch": run.batch, **suite.health[task].json()}
+        | ({"index": run.position} if run.state == "failed" else {})
+        | {"mark": grids.mark_of(run), "reason": run.reason, "stable": run.stable}
+        | {"recent": recent_outcomes(task_name, suite.runs[task])}
+    )
 
 
 def overview(dashboard: Dashboard, query: Query) -> dict[str, Any]:
@@ -105,7 +115,7 @@ def overview(dashboard: Dashboard, query: Query) -> dict[str, Any]:
     return sections | {"running": running, "latest": latest}
 
 
-def queue_times(dashboard: Dashboard, days: int) -> dict[str, dict[str, Any]]:
+def pool_figures(dashboard: Dashboard, days: int) -> dict[str, dict[str, Any]]:
     def read() -> dict[str, dict[str, Any]]:
         pools = dashboard.try_history(lambda history: reports.queue_times_by_pool(history, days))
         return reports.queue_times_by_pool(None, days) if pools is None else pools
@@ -115,7 +125,7 @@ def queue_times(dashboard: Dashboard, days: int) -> dict[str, dict[str, Any]]:
 
 def queues(dashboard: Dashboard, query: Query) -> dict[str, Any]:
     days = query.number("days", 30, most=366)
-    pools = queue_times(dashboard, days)
+    pools = pool_figures(dashboard, days)
     return {
         "days": days,
         "pools": pools,
@@ -134,18 +144,14 @@ def _queue_chart(pool: str, days: list[dict[str, Any]]) -> Chart:
 
 
 def _waiting(view: BatchView) -> Iterator[dict[str, Any]]:
-    """Yield what is queued, by job. An orphaned batch's tasks wait for a person, unless a cluster has them."""
-    state, start = view.state, view.plan.span[0]
-    codes = [ASSIGNED] if view.orphaned else [QUEUED, ASSIGNED]
-    for job in (job for job in view.plan.jobs if job.start >= start):
-        if spans := ranges.where(state.codes, codes, [(job.start, job.stop)]):
-            first = TaskView(view, spans[0][0])
-            yield {
-                "batch": view.id,
-                "name": view.name,
-                "job": job.name if job.command else None,
-                "pool": first.job.pool,
-                "count": ranges.size(spans),
-                "seconds": max(0.0, time.time() - min(min(state.ready[a:b]) for a, b in spans)),
-                "reason": first.reason,
-            }
+    for group in queue_times.waiting(view):
+        first = TaskView(view, group.first)
+        yield {
+            "batch": view.id,
+            "name": view.name,
+            "job": first.job.name if first.job.command else None,
+            "pool": group.pool,
+            "count": group.tasks,
+            "seconds": group.seconds,
+            "reason": first.reason,
+        }

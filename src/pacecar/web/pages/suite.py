@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection
 from typing import Any
 
+from pacecar.client.suite import task_names
 from pacecar.core.errors import suggest
 from pacecar.core.plan import MAX_RECORDED
-from pacecar.history import batch_summary, grids, health, triage
+from pacecar.history import accepting, batch_summary, grids, health, queries, short_names, triage
 from pacecar.history.database import History
 from pacecar.history.grids import GridBatch, GridRow
 from pacecar.history.model import WHOLE, WHOLE_TASKS, Run, Triage
@@ -21,18 +23,27 @@ from pacecar.web.query import Missing, Query
 
 _ROWS_PER_PAGE = 1000
 _MAX_SIGNATURES = 100
+_NAME_WIDTHS = (36, 22)  # characters, in a wide window and on a phone
 
 
-def _tabs(history: History, query: Query, running: Sequence[str] = ()) -> tuple[str, dict[str, str | None]]:
+def _tabs(dashboard: Dashboard, history: History, query: Query) -> tuple[str, dict[str, str | None]]:
     """Return the name to show, by default the suite that last ran, and each name on offer with its last outcome."""
+    running = [
+        one.history_name
+        for one in dashboard.unrecorded()
+        if one.kind in ("suite", "command") and one.state == "running"
+    ]
     suites = grids.suites(history)
     latest = max(suites, key=lambda one: (one.kind == "suite", one.created), default=None)
     name = query.text("name") or (latest.name if latest else next(iter(running), ""))
-    names = [*sorted({*(one.name for one in suites), *running}), name]
-    offered: dict[str, str | None] = {other: "running" if other in running else None for other in names if other}
+    names = sorted({*(one.name for one in suites), *running})
+    offered: dict[str, str | None] = dict.fromkeys(filter(None, [*names, name]))
     for other in offered:
         for last in grids.latest_batches(history, other, 1):
             offered[other] = ("passed" if last.passed else "failed") if last.state == "finished" else last.state
+    offered |= dict.fromkeys(running, "running")
+    if name and not offered[name]:
+        raise Missing(f"History has no batch named {name!r}. {suggest(name, names, 'suites')}")
     return name, offered
 
 
@@ -40,38 +51,35 @@ def grid(dashboard: Dashboard, query: Query) -> dict[str, Any]:
     by_day, everything = query.choice("by", ("run", "day")) == "day", bool(query.text("all"))
     most, page = query.number("n", 90, most=400), query.number("page", 1)
     only, words = query.choice("only", ("failing", "flaky")), query.text("q").lower().split()
-    running = [one.history_name for one in dashboard.unrecorded() if one.kind == "suite" and one.state == "running"]
     with dashboard.history() as history:
-        name, names = _tabs(history, query, running)
+        name, names = _tabs(dashboard, history, query)
         find = grids.batches_of_days if by_day else grids.latest_batches
         batches = find(history, name, most, everything)
         by_task, triages = grids.runs_of(history, name, batches), triage.of_name(history, name)
-    has_running = _add_running(dashboard, name, batches, by_task, everything)
-    if name and not batches:
-        hint = suggest(name, [other for other in names if other != name], "suites")
-        raise Missing(f"History has no batch named {name!r}. {hint}")
-    arranged = grids.arrange(batches, by_task, by_day)
+        _add_running(dashboard, name, batches, by_task, everything)
+        arranged = grids.arrange(batches, by_task, by_day, health.Reader(history, name, task_names.in_file))
+        accepted = accepting.accepted_runs(history, (run for runs in by_task.values() for run in runs))
     rows = [row for row in arranged.rows if all(word in row.task.lower() for word in words)]
-    rows = [row for row in rows if not only or (row.health and row.health.status == only)]
+    rows = [row for row in rows if not only or (row.health and only in row.health.facts)]
     shown = rows if query.text("inactive") else [row for row in rows if row.active]
     newest = [group[0].id for group in arranged.columns]
     return {
         "name": name,
         "tabs": names,
         "columns": [group[0]._asdict() | {"batches": len(group)} for group in arranged.columns],
-        "rows": [_row(row, newest, triages) for row in shown[(page - 1) * _ROWS_PER_PAGE : page * _ROWS_PER_PAGE]],
+        "rows": [_row(row, newest, triages, accepted) for row in shown[(page - 1) * _ROWS_PER_PAGE :][:_ROWS_PER_PAGE]],
+        "short": [short_names.shortened(by_task, width) for width in _NAME_WIDTHS],
         "total": len(shown),
         "inactive": sum(not row.active for row in rows),
         "page": page,
         "more": len(shown) > page * _ROWS_PER_PAGE,
-        "live": has_running,
     }
 
 
 def _add_running(
     dashboard: Dashboard, name: str, batches: list[GridBatch], by_task: dict[str, list[Run]], everything: bool
-) -> bool:
-    """Add a column for each batch of this name that is still running. Return whether there was one."""
+) -> None:
+    """Add a column for each batch of this name that is still running."""
     known, added = {one.id for one in batches}, False
     everything = everything or not any(one.official and not one.smoke for one in batches)
     for source in dashboard.running():
@@ -94,10 +102,11 @@ def _add_running(
     batches.sort(key=lambda one: one.created)
     for runs in by_task.values() if added else ():
         runs.sort(key=lambda run: run.created)
-    return added
 
 
-def _row(row: GridRow, newest: list[str], triages: dict[str, Triage]) -> dict[str, Any]:
+def _row(
+    row: GridRow, newest: list[str], triages: dict[str, Triage], accepted: Collection[tuple[str, int]]
+) -> dict[str, Any]:
     """Return a row of the grid. Its `notes` hold, by column, the details of each cell that is not a plain pass."""
     marks = ["passed" if run else None for run in row.cells]
     notes = {}
@@ -105,14 +114,22 @@ def _row(row: GridRow, newest: list[str], triages: dict[str, Triage]) -> dict[st
         if run and (run.task or run.batch != newest[place]):  # a plain pass names no task
             marks[place] = grids.mark_of(run)
             entry = triages.get(triage.id_of(run)) if run.signature and triages else None
-            label = entry and (entry.label or "triaged")
+            label = "accepted" if (run.batch, run.position) in accepted else entry and (entry.label or "triaged")
             notes[place] = {"batch": run.batch, "reason": run.reason, "triage": label}
-    status = row.health.status if row.health else None
-    return {"task": row.task, "status": status, "active": row.active, "marks": marks, "notes": notes}
+    state = {"status": row.health and row.health.status, "facts": row.health.facts if row.health else []}
+    return {"task": row.task, **state, "active": row.active, "marks": marks, "notes": notes}
 
 
 def cell(dashboard: Dashboard, query: Query) -> dict[str, Any]:
-    reference, name = query.need("batch"), query.need("task")
+    def acceptance(history: History) -> dict[str, Any] | None:
+        run = queries.get_run(history, data["batch"].id, data["task"].index)
+        return accepting.of_runs(history, [run] if run else [])
+
+    data = _outcome(dashboard, query.need("batch"), query.need("task"))
+    return data | {"acceptance": dashboard.try_history(acceptance) if data["task"].mark == "regression" else None}
+
+
+def _outcome(dashboard: Dashboard, reference: str, name: str) -> dict[str, Any]:
     if name in WHOLE_TASKS:  # unless a job is called so
         with contextlib.suppress(Missing), dashboard.batch(reference, whole=True) as source:
             if source.find(name) == WHOLE:
@@ -121,25 +138,34 @@ def cell(dashboard: Dashboard, query: Query) -> dict[str, Any]:
         return task_page.outcome(dashboard, source, source.find(name))
 
 
-def triage_page(dashboard: Dashboard, query: Query) -> dict[str, Any]:
-    with dashboard.history() as history:
-        name, tabs = _tabs(history, query)
-        by_task = grids.runs_of(history, name, grids.latest_batches(history, name, query.number("n", 90, most=400)))
-        known = triage.of_name(history, name)
+def _failures(history: History, name: str, by_task: dict[str, list[Run]]) -> list[dict[str, Any]]:
+    """Group the failures by signature. Those that are current come first, and of them those that nobody has seen to."""
     by_signature: dict[str, list[Run]] = defaultdict(list)
     for run in (run for task_runs in by_task.values() for run in task_runs if run.signature):
         by_signature[triage.id_of(run)].append(run)
-    latest = {id(run) for task_runs in by_task.values() for run in health.judged(task_runs)[-1:]}
+    reader, known = health.Reader(history, name, task_names.in_file), triage.of_name(history, name)
+    states = (reader.of_runs(task, runs, time.time()) for task, runs in by_task.items())
+    failing = {id(state.last) for state in states if state and state.failing}
     failures: list[dict[str, Any]] = []
     for key, runs in by_signature.items():
-        last = max(runs, key=lambda run: run.created)
+        last, current = max(runs, key=lambda run: run.created), [run for run in runs if id(run) in failing]
         failures.append(
             {"id": key, "signature": last.signature, "reason": last.reason, "mark": grids.mark_of(last)}
             | {"batch": last.batch, "index": last.position, "tasks": list(dict.fromkeys(run.task for run in runs))}
             | {"count": len(runs), "first": min(run.created for run in runs), "last": last.created}
-            | {"current": any(id(run) in latest for run in runs), "triage": known.get(key)}
+            | {"current": bool(current), "triage": known.get(key)}
+            | {"acceptance": accepting.of_runs(history, current or [last])}
         )
-    failures.sort(key=lambda one: (not one["current"], one["triage"] is not None, -one["last"]))
+    return sorted(
+        failures, key=lambda one: (not one["current"], bool(one["triage"] or one["acceptance"]), -one["last"])
+    )
+
+
+def triage_page(dashboard: Dashboard, query: Query) -> dict[str, Any]:
+    with dashboard.history() as history:
+        name, tabs = _tabs(dashboard, history, query)
+        by_task = grids.runs_of(history, name, grids.latest_batches(history, name, query.number("n", 90, most=400)))
+        failures = _failures(history, name, by_task)
     days = grids.flakiness(by_task.values())
 
     def bars(key: str, label: str, colour: int) -> ChartLine:
