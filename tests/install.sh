@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
 # Installs the programs that tests drive: a terminal, ps, git, a C compiler, bubblewrap, PostgreSQL, PgBouncer,
-# systemd, a browser, and User-Mode Linux, whose kernel has an NFS server and client.
+# systemd, two browsers, nginx, and User-Mode Linux, whose kernel has an NFS server and client.
 set -euo pipefail
 PATH=$PATH:/usr/sbin
 missing=()
-for pair in tmux:tmux ps:procps git:git cc:gcc bwrap:bubblewrap chromium:chromium \
-  ip:iproute2 kmod:kmod linux.uml:user-mode-linux pgbouncer:pgbouncer systemctl:systemd; do
+for pair in tmux:tmux ps:procps git:git cc:gcc bwrap:bubblewrap chromium:chromium firefox-esr:firefox-esr \
+  nginx:nginx-light ip:iproute2 kmod:kmod linux.uml:user-mode-linux pgbouncer:pgbouncer systemctl:systemd; do
   command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}")
 done
 compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || command -v initdb >/dev/null || missing+=(postgresql)
@@ -20,8 +20,10 @@ mkdir -p /etc/postgresql-common/createcluster.d
 echo "create_main_cluster = false" >/etc/postgresql-common/createcluster.d/pacecar-tests.conf
 apt-get update -qq
 DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" libc6-dev fonts-dejavu-core >/dev/null
-# PgBouncer's package has no such setting, and starts a server where it can.
-if [[ " ${missing[*]} " = *" pgbouncer "* ]]; then
-  update-rc.d pgbouncer disable
-  invoke-rc.d pgbouncer stop || true
-fi
+# These packages have no such setting, and start a server where they can.
+for pair in pgbouncer:pgbouncer nginx:nginx-light; do
+  if [[ " ${missing[*]} " = *" ${pair#*:} "* ]]; then
+    invoke-rc.d "${pair%:*}" stop || true
+    update-rc.d "${pair%:*}" disable
+  fi
+done

@@ -22,6 +22,7 @@ from pacecar.core.errors import ConfigError, cannot_write
 @click.option("--allow-commands", is_flag=True, help="Allow retry and run again on an address other than loopback.")
 @click.option("--allow-host", "hosts", multiple=True, metavar="NAME", help="Another name it goes by, as a proxy's.")
 @click.option("--prefix", default="", metavar="PATH", help="The path that a proxy puts in front and does not strip.")
+@click.option("--new-token", is_flag=True, help="Replace the stored tokens, so that earlier links stop working.")
 @click.option(
     "--schedule",
     "suites",

@@ -12,14 +12,16 @@ import ipaddress
 import re
 import socket
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from pacecar.web import sign_in, tokens
 
 _EMPTY = "'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='"  # Plotly adds its rules to an empty style element
 HEADERS = {
@@ -44,6 +46,7 @@ class Access:
     port: int
     hosts: tuple[str, ...] = ()  # other names that it goes by, such as a proxy's
     prefix: str = ""  # that a proxy leaves on the path
+    readers: tuple[str, ...] = ()  # other tokens, which allow only reading
     read_only: bool = False
     allow_commands: bool = False
 
@@ -61,7 +64,8 @@ class Access:
         return "pacecar-" + hmac.new(b"", f"{socket.gethostname()}:{self.port}".encode(), "sha256").hexdigest()[:8]
 
     def derived(self, purpose: str) -> str:
-        return hmac.new(self.token.encode(), purpose.encode(), "sha256").hexdigest()
+        """Return a secret that holds only at this port, since an open tab sends it to whoever listens there next."""
+        return hmac.new(self.token.encode(), f"{purpose}:{self.port}".encode(), "sha256").hexdigest()
 
     def allows_host(self, name: str) -> bool:
         """Return whether a request may have this host name.
@@ -99,7 +103,9 @@ class Guard:
     """ASGI middleware that checks every request, and adds the security headers to every response."""
 
     def __init__(self, make_app: Callable[[Access], ASGIApp], access: Access) -> None:
-        self._app, self._access = make_app(access), access
+        self._access = access
+        levels = [access, *(replace(access, token=token, read_only=True) for token in access.readers)]
+        self._apps = {level: make_app(level) for level in levels}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -109,11 +115,10 @@ class Guard:
 
         path, prefix = scope["path"], self._access.prefix
         scope = {**scope, "path": path.removeprefix(prefix) if path.startswith(f"{prefix}/") else path}
-        response = self._intercept(Request(scope))
-        await (response or self._app)(scope, receive, send_with_headers)
+        await (await self._answerer(Request(scope, receive)))(scope, receive, send_with_headers)
 
-    def _intercept(self, request: Request) -> Response | None:
-        """Return a refusal or a redirect, or None to let the request through."""
+    async def _answerer(self, request: Request) -> ASGIApp:
+        """Return a refusal, a redirect, or the application for the access that the request has."""
         access, headers, path = self._access, request.headers, request.scope["path"]
         if not access.allows_host(name_in(headers.get("host", ""))):
             return PlainTextResponse("This dashboard does not go by that name. Start it with --allow-host NAME.", 400)
@@ -123,16 +128,31 @@ class Guard:
         if path == access.prefix:  # relative links need the last slash
             query = request.scope["query_string"].decode("latin-1")
             return RedirectResponse(f"./{quote(path.rpartition('/')[2])}/" + f"?{query}" * bool(query), 303)
-        if _same(headers.get("authorization", ""), f"Bearer {access.token}"):
-            return None
-        if reading and _same(request.query_params.get("token", ""), access.token):
-            return None if path == "/metrics" or path.count("/") > 1 else self._admit(request)
-        if not _same(request.cookies.get(access.cookie, ""), access.derived("cookie")):
-            message = "This dashboard needs its token. Open the whole link that `pacecar serve` printed."
-            return PlainTextResponse(message, 401, {"www-authenticate": "Bearer"})
-        if not reading and not _same(headers.get("x-pacecar-key", ""), access.derived("key")):
-            return PlainTextResponse("To make changes, open the link that `pacecar serve` printed once more.", 403)
-        return None
+        if path == sign_in.PATH:
+            token, target = ("", "") if reading else await sign_in.read_form(request)
+            level = self._level(token)
+            return _admit(request, level, target) if level else sign_in.ask(request, target, refused=not reading)
+        if reading and path in sign_in.STATIC:
+            return self._apps[access]
+        if reading and (level := self._level(request.query_params.get("token", ""))):
+            return _admit(request, level, sign_in.wanted(request)) if _is_page(path[1:]) else self._apps[level]
+        return self._by_header_or_cookie(request, reading)
+
+    def _by_header_or_cookie(self, request: Request, reading: bool) -> ASGIApp:
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        if not (level := self._level(token) if scheme == "Bearer" else None):
+            cookie, key = request.cookies.get(self._access.cookie, ""), request.headers.get("x-pacecar-key", "")
+            if not (level := next((one for one in self._apps if _same(cookie, one.derived("cookie"))), None)):
+                return sign_in.ask(request, sign_in.wanted(request), refused="token" in request.query_params)
+            if not (reading or level.read_only or _same(key, level.derived("key"))):
+                return PlainTextResponse("To make changes, open the link that `pacecar serve` printed once more.", 403)
+        # A read-only dashboard may have been given the same PACECAR_TOKEN since this one started.
+        if not (reading or level.read_only) and tokens.is_read_only(level.token):
+            return PlainTextResponse("This token has been shared as read-only. Start this dashboard again.", 403)
+        return self._apps[level]
+
+    def _level(self, token: str) -> Access | None:
+        return next((level for level in self._apps if _same(token, level.token)), None)
 
     def _own_origin(self, request: Request, reading: bool) -> bool:
         fetch_site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
@@ -141,15 +161,21 @@ class Guard:
         authority = (origin or "").partition("://")[2]
         return origin is None or authority == request.headers["host"] or name_in(authority) in self._access.hosts
 
-    def _admit(self, request: Request) -> Response:
-        """Trade the token for a cookie and a key, and take it out of the address bar.
 
-        The cookie is given no path, so the browser uses the proxy's prefix, whatever that is.
-        """
-        access = self._access
-        rest = urlencode([pair for pair in request.query_params.multi_items() if pair[0] != "token"])
-        target = f"./{quote(request.scope['path'][1:])}" + f"?{rest}" * bool(rest)
-        response = RedirectResponse(target + f"#key={access.derived('key')}" * (not access.read_only), 303)
-        secure = request.headers.get("x-forwarded-proto") == "https"
-        response.set_cookie(access.cookie, access.derived("cookie"), path=None, secure=secure, httponly=True)
-        return response
+def _is_page(target: str) -> bool:
+    path = re.split("[?#]", target)[0]
+    return "/" not in path and path != "metrics"
+
+
+def _admit(request: Request, access: Access, target: str) -> Response:
+    """Trade the token for a cookie and a key, and go on to `target`. `page.js` takes the key out of the address.
+
+    The cookie is given no path, so the browser uses the proxy's prefix, whatever that is.
+    """
+    if _is_page(target) and not access.read_only:
+        address, _, fragment = target.partition("#")
+        target = f"{address}#key={access.derived('key')}" + f"&{fragment}" * bool(fragment)
+    response = RedirectResponse(f"./{target}", 303)
+    secure = request.headers.get("x-forwarded-proto") == "https"
+    response.set_cookie(access.cookie, access.derived("cookie"), path=None, secure=secure, httponly=True)
+    return response

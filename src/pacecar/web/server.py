@@ -6,17 +6,15 @@ import contextlib
 import gc
 import os
 import re
-import secrets
 import signal
 import socket
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import uvicorn
 
 from pacecar.core.errors import ConfigError
-from pacecar.web import app, guard
+from pacecar.web import app, guard, tokens
 from pacecar.web.context import Dashboard
 
 BackgroundJob = Callable[[threading.Event], None]  # runs on a thread of its own, and returns once the event is set
@@ -28,17 +26,22 @@ _PORTS_TRIED = 20
 class Server:
     """Serves the dashboard. It listens as soon as it is made, so its `url` can be opened at once."""
 
-    def __init__(self, host: str, port: int | None, hosts: Sequence[str] = (), prefix: str = "", **rights: Any) -> None:
-        # Taken out of the environment, which the commands that are run from here inherit.
-        token = os.environ.pop("PACECAR_TOKEN", "") or secrets.token_urlsafe(24)
-        if not re.fullmatch(r"[\w.~-]{16,}", token, re.ASCII):
-            raise ConfigError("PACECAR_TOKEN must be 16 or more letters, digits, dashes or underscores.")
+    def __init__(
+        self,
+        host: str,
+        port: int | None,
+        hosts: Sequence[str] = (),
+        prefix: str = "",
+        new_token: bool = False,
+        **rights: bool,
+    ) -> None:
         if not all(names := tuple(map(guard.name_in, hosts))):
             raise ConfigError("--allow-host takes a host's name alone, such as dashboard.example.com.")
         if not re.fullmatch(r"(/[\w.~@:-]+)*", prefix := f"/{prefix.strip('/')}".rstrip("/"), re.ASCII):
             raise ConfigError("--prefix takes a path, such as /node/login1/8642.")
         self._socket = _listen(host, port)
-        self.access = guard.Access(token, host, self._socket.getsockname()[1], names, prefix, **rights)
+        token, readers = tokens.choose(rights.get("read_only", False), new_token)
+        self.access = guard.Access(token, host, self._socket.getsockname()[1], names, prefix, readers, **rights)
         self.dashboard = Dashboard()
         self.background_jobs: list[BackgroundJob] = [self.dashboard.record_in_background]
 
