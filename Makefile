@@ -11,7 +11,8 @@ PYTEST = $(BIN)/python -m pytest -n $(JOBS) --dist worksteal
 EVERYDAY = not (slow or root or postgres or browser)
 COVERAGE ?= .coverage-data
 
-CLUSTERS ?= slurm htcondor kubernetes ray slurm-accounting
+CLUSTERS ?= slurm htcondor kubernetes ray slurm-accounting gridengine
+BUILT_IN = $(filter-out slurm-accounting gridengine,$(CLUSTERS))
 BENCHMARKS ?= peers scale workers search transfers readers explain evals limits trends against dashboard
 TARGETS ?= journal event_files events tables json reports gates progress units dates explain
 FUZZ_SECONDS ?= 60
@@ -51,6 +52,11 @@ test-on-%:
 	@echo "== $*"
 	@tests/clusters/run.sh $* $(BIN)/python -m pytest tests/clusters --no-skips -p no:cacheprovider $(if $(findstring accounting,$*),-k accounting)
 
+# The example plug-in runs the shipped suite by itself, as anyone's would, and is imported from where it is installed.
+test-on-gridengine:
+	@echo "== gridengine"
+	@tests/clusters/run.sh gridengine $(BIN)/python -m pytest examples/gridengine --import-mode=importlib -p no:cacheprovider
+
 test-programs:
 	tests/install.sh
 
@@ -64,7 +70,7 @@ chaos: $(VENV)/.test
 
 # Slurm gives up on a silent node sooner than it would, so that an outage can cost one.
 chaos-clusters: $(VENV)/.test
-	@failed=0; for cluster in $(filter-out slurm-accounting,$(CLUSTERS)); do echo "== $$cluster"; \
+	@failed=0; for cluster in $(BUILT_IN); do echo "== $$cluster"; \
 	  SLURMD_TIMEOUT=10 tests/clusters/run.sh $$cluster $(BIN)/python tests/clusters/run_chaos.py $(ARGS) || failed=1; \
 	done; exit $$failed
 
@@ -85,7 +91,7 @@ bench: $(VENV)/.bench
 	@missed=0; for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python benchmarks/$$name.py || missed=1; done; exit $$missed
 
 bench-clusters: $(VENV)/.bench
-	@for cluster in $(filter-out slurm-accounting,$(CLUSTERS)); do \
+	@for cluster in $(BUILT_IN); do \
 	  tests/clusters/run.sh $$cluster $(BIN)/python benchmarks/clusters.py || exit 1; \
 	done
 

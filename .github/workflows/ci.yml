@@ -60,6 +60,7 @@ jobs:
           - {tier: clusters, cluster: htcondor}
           - {tier: clusters, cluster: kubernetes}
           - {tier: clusters, cluster: ray}
+          - {tier: clusters, cluster: gridengine}
     steps:
       - uses: actions/checkout@v4
       - if: matrix.cluster == 'kubernetes'

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Installs and starts one real cluster, runs a Python command beside it, and always stops it. Needs root on Debian.
 #   run.sh ENGINE PYTHON ARGUMENT...      such as: run.sh slurm .venv/bin/python -m pytest tests/clusters
-# ENGINE is slurm, slurm-accounting, htcondor, kubernetes or ray. It fails where the host cannot carry the cluster.
+# ENGINE is slurm, slurm-accounting, htcondor, kubernetes, ray or gridengine.
+# It fails where the host cannot carry the cluster.
 set -euo pipefail
 HERE=$(dirname "$(realpath "$0")") name=$1 python=$(realpath -s "$2")
 ROOT=$(realpath "$HERE/../..") engine=${name%-*}
@@ -65,4 +66,10 @@ END
     # Only the client can import both Ray and pacecar.
     site=$("$dir/enter" python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
     "$dir/enter" env PYTHONPATH="$site" "$python" "$@" ;;
+  gridengine)
+    # The plug-in is built and installed as any package is, into a folder that goes with the cluster.
+    "$python" -m pip install --quiet --disable-pip-version-check --no-deps --root-user-action=ignore \
+      --target "$top/site" "$ROOT/examples/gridengine"
+    "$HERE/gridengine.sh" up "$dir"
+    "$dir/run" env PYTHONPATH="$top/site" "$python" "$@" ;;
 esac

@@ -12,7 +12,7 @@ from importlib.metadata import EntryPoint, entry_points
 
 from pacecar.core.errors import ConfigError
 from pacecar.core.terminal import one_line
-from pacecar.engines.base import Exit, Status
+from pacecar.engines.base import Capabilities, Exit, Status
 from pacecar.engines.cluster import Cluster, last_output_line
 from pacecar.engines.scheduler import ClusterOptions, Scheduler, SubmitError, WorkerSpec
 
@@ -62,6 +62,8 @@ def _flaw(kind: object) -> str | None:
         return f"it lacks {', '.join(missing)}"
     if not (inspect.isclass(kind.OPTIONS) and issubclass(kind.OPTIONS, ClusterOptions)):
         return "its OPTIONS is not a subclass of pacecar.engines.ClusterOptions"
+    if not isinstance(kind.CAPABILITIES, Capabilities):
+        return "its CAPABILITIES is not a pacecar.engines.Capabilities"
     return None
 
 

@@ -117,6 +117,7 @@ class PoolUnderTest:
         return built_in or getattr(type(self), hook) is not getattr(PoolUnderTest, hook)
 
     def _needs(self, *hooks: str, cluster: bool = False) -> None:
+        __tracebackhide__ = True  # so that pytest reports the skip at the test's own line
         if cluster and not self._capabilities.cluster:
             pytest.skip("the engine is no cluster")
         if missing := [hook for hook in hooks if not self._has(hook)]:
