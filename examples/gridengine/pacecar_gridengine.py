@@ -83,8 +83,8 @@ class GridEngine(Scheduler):
     def _status(self, worker: str, job: ElementTree.Element) -> Status:
         state = job.findtext("state", "")  # letters, as in sge_status(5)
         if "E" in state:
-            why = re.search(r"error reason.*", call(["qstat", "-j", self._prefix + worker]))
-            return Status(exit=Exit(why[0] if why else "Grid Engine put its job in the error state", "config"))
+            why = re.search(r"error reason.*\]: (.*)", call(["qstat", "-j", self._prefix + worker]))
+            return Status(exit=Exit(why[1] if why else "Grid Engine put its job in the error state", "config"))
         if "R" in state:  # despite `-r n`, as after `qmod -f -rj`. A worker must not run twice
             return Status(exit=Exit("Grid Engine rescheduled its job", "preempted"))
         if "w" in state:
