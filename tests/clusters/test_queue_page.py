@@ -19,13 +19,12 @@ def read():
     with subprocess.Popen([*PACECAR, "serve", "--port", "0", "--json"], stdout=subprocess.PIPE) as server:
 
         def read(path):
-            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-                url.replace("?", f"{path}?")
-            ) as page:
+            request = urllib.request.Request(base + path, headers={"Authorization": f"Bearer {token}"})
+            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as page:
                 return page.read().decode()
 
         try:
-            url = json.loads(server.stdout.readline())["url"]
+            base, token = json.loads(server.stdout.readline())["url"].split("?token=")
             yield read
         finally:
             server.terminate()
