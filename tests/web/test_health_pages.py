@@ -175,7 +175,10 @@ def test_a_page_stays_with_its_suite_and_its_tabs_follow_the_others(page, place,
 def test_long_names_in_the_grid_show_the_part_that_differs(page, place):
     models = [f"meta-llama/Llama-3.1-{size}-Instruct" for size in ("8B", "70B")]
     matrix = {"dataset": ["openwebtext-deduplicated"], "model": models, "precision": ["bfloat16"], "seed": [1, 2]}
-    run(place, "wide", {"finetune": {"run": "true", "matrix": matrix}}, status=0)
+    run(place, "wide", {"finetune": {"run": "test $seed = 1", "matrix": matrix}})
+    for path in ("./", "triage?name=wide"):
+        page.goto(path)
+        expect(page.get_by_role("link", name=re.compile(r"^finetune\[…,model=.*70B.*,seed=2]$"))).to_be_visible()
     page.goto("grid?name=wide")
     names = page.locator(".row[data-task] > .label > a")
     expect(names).to_have_text([f"finetune[…,model=…{size}…,seed={seed}]" for size in ("8B", "70B") for seed in (1, 2)])
@@ -183,6 +186,8 @@ def test_long_names_in_the_grid_show_the_part_that_differs(page, place):
     for width in (1280, 380):
         page.set_viewport_size({"width": width, "height": 700})
         assert names.evaluate_all("(all) => all.map((one) => one.scrollWidth - one.clientWidth)") == [0] * 4
+    page.reload()
+    expect(page.locator(".tabs [aria-current]")).to_be_in_viewport(ratio=0.9)
     assert "finetune[…,model=…70B…,seed=2]" in place.cli("history", "wide")
 
 

@@ -52,6 +52,8 @@ def serve(as_json: bool, suites: tuple[Path, ...], **options: Any) -> None:
         arguments.note("pacecar: other machines can reach it, over plain HTTP. Anyone who sees the token can use it.")
     elif not as_json:
         arguments.note(f"From another machine, first: ssh -L {access.port}:localhost:{access.port} THIS_HOST")
+    if options["new_token"]:
+        arguments.note("The tokens are new. Any dashboard that is still running takes the old ones until you stop it.")
     if not as_json:
         arguments.note("Ctrl-C stops it. Batches go on.")
     if suites:

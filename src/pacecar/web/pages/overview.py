@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from pacecar.client.suite import task_names
-from pacecar.history import accepting, grids, health, reports, triage
+from pacecar.history import accepting, grids, health, reports, short_names, triage
 from pacecar.history.database import History
 from pacecar.history.health import Health
 from pacecar.history.model import BATCH_GATES, BatchRow, Run
@@ -26,6 +26,7 @@ _LISTED = ("failing", "flaky", "stale", "removed")
 _COMMAND_SECONDS = 8 * 86400  # after which a command that nobody has run again is no longer news
 _WINDOW = 2 * health.RECENT
 _OUTCOMES_SHOWN = 14
+_NAME_WIDTH = 56  # characters
 
 
 @dataclass
@@ -82,9 +83,13 @@ def _from_history(dashboard: Dashboard, history: History) -> dict[str, Any]:
         sections["missed"] += [{"name": suite.name, **last}] if last["mark"] == "missed" else []
         sections["uncounted"] += [{"name": suite.name, **last}] if not counts and last["mark"] in grids.BAD else []
         triages = triage.of_name(history, suite.name) if counts["failing"] else {}
+        short = short_names.shortened(suite.health, _NAME_WIDTH)
         for task, state in suite.health.items():
             if facts := [fact for fact in state.facts if fact in _LISTED]:
-                entry = _entry(suite, task) | {"triage": triages.get(triage.id_of(state.last))}
+                entry = _entry(suite, task) | {
+                    "short_name": short[task],
+                    "triage": triages.get(triage.id_of(state.last)),
+                }
                 entry["acceptance"] = accepting.of_runs(history, [state.last])
                 for fact in facts:
                     sections[fact].append(entry)

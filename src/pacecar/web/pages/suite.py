@@ -174,4 +174,5 @@ def triage_page(dashboard: Dashboard, query: Query) -> dict[str, Any]:
 
     lines = [bars("flakes", "flakes", 1), bars("failures", "lasting failures", 8)]
     chart = Chart(title="Flakiness by day", axis="date", unit="share", bars=True, lines=lines)
-    return {"name": name, "tabs": tabs, "failures": failures[:_MAX_SIGNATURES], "days": days, "chart": chart}
+    data = {"name": name, "tabs": tabs, "failures": failures[:_MAX_SIGNATURES], "days": days, "chart": chart}
+    return data | {"short": short_names.shortened(by_task, _NAME_WIDTHS[0])}

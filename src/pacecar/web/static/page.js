@@ -205,6 +205,10 @@ const page = (() => {
     announce("page:theme");
   });
 
+  // In a narrow window, the current tab may be out of view.
+  for (const tab of all("nav > [aria-current]")) {
+    tab.parentNode.scrollLeft = tab.getBoundingClientRect().right - tab.parentNode.getBoundingClientRect().right;
+  }
   schedule();
   return { all, holds, update };
 })();
