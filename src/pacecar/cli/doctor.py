@@ -9,6 +9,8 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
+from itertools import starmap
+from pathlib import Path
 from typing import NamedTuple
 
 from pacecar import __version__
@@ -16,6 +18,7 @@ from pacecar.client.batch import Batch
 from pacecar.client.submit import control, maps, recipients, start
 from pacecar.client.submit.config import Config
 from pacecar.core.errors import PacecarError, TaskFailed, cannot_write
+from pacecar.core.plan import Pool
 from pacecar.core.units import plural, show_duration, show_size
 from pacecar.engines import machine, registry
 from pacecar.engines.registry import engine_class
@@ -31,7 +34,7 @@ class Check(NamedTuple):
     message: str
 
 
-def run(pool: str, notify: Sequence[str] = (), drop: bool = False) -> Iterator[Check]:
+def run(pool: str, notify: Sequence[str] = (), drop: bool = False, install: bool = False) -> Iterator[Check]:
     """Make each check, and yield its result as soon as it is known."""
     checks: dict[str, Callable[[], tuple[str, str]]] = {
         "version": lambda: ("ok", f"pacecar {__version__} on Python {platform.python_version()} ({sys.executable})"),
@@ -40,19 +43,38 @@ def run(pool: str, notify: Sequence[str] = (), drop: bool = False) -> Iterator[C
         "machine": _machine,
         "batches": _batches,
         "history": _history,
-        "task": lambda: _task(pool),
     }
-    for name, check in checks.items():
-        try:
-            yield Check(name, *check())
-        except OSError as error:
-            yield Check(name, "problem", cannot_write(error, home.home()))
-        except PacecarError as error:
-            yield Check(name, "problem", str(error))
+    yield from starmap(_make, checks.items())
+    for check in starmap(_make, _pool_checks(pool, install).items()):
+        yield check
+        if check.status == "problem":  # each of these needs the one before it
+            break
     yield from (Check("engines", "warning", problem) for problem in registry.problems())
     with contextlib.suppress(PacecarError, OSError):  # the history check has already reported it
         yield from _alerts(drop)
     yield from map(_test_message, (address for typed in notify for address in recipients.split(typed)))
+
+
+def _make(name: str, check: Callable[[], tuple[str, str]]) -> Check:
+    try:
+        return Check(name, *check())
+    except OSError as error:
+        return Check(name, "problem", cannot_write(error, home.home()))
+    except PacecarError as error:
+        return Check(name, "problem", str(error))
+
+
+def _pool_checks(name: str, install: bool) -> dict[str, Callable[[], tuple[str, str]]]:
+    task = {"task": lambda: _task(name)}
+    try:
+        pool = _pool(name)
+    except PacecarError:  # the task says why
+        return task
+    if "host" not in pool.settings:
+        return {"install": lambda: ("problem", f"pool {name} has no `host` to install on")} if install else task
+    from pacecar.cli.doctor_host import HostChecks
+
+    return HostChecks(name, pool).in_order(install) | task
 
 
 def _alerts(drop: bool) -> Iterator[Check]:
@@ -115,17 +137,22 @@ def _history() -> tuple[str, str]:
         return "ok", f"{history.shown}, with {plural(len(queries.latest_of_each_name(history)), 'name')}"
 
 
-def _is_remote(name: str) -> bool:
-    config = Config()
-    pool = config.used[config.use(name)]
-    return not engine_class(pool.engine).shares_files(pool)
+def _pool(name: str) -> Pool:
+    """Return a pool of config.yaml, or of the suite in this folder."""
+    from pacecar.client.suite import compile
+
+    suite = Path("pacecar.yaml")
+    config = Config(compile.read_suite(suite).pools if name not in Config().defined and suite.exists() else None)
+    return config.used[config.use(name)]
 
 
 def _task(pool: str) -> tuple[str, str]:
-    began = time.monotonic()
+    began, chosen = time.monotonic(), _pool(pool)
+    remote = "host" in chosen.settings or not engine_class(chosen.engine).shares_files(chosen)
+    given = pool if pool in Config().defined else {"engine": chosen.engine, **chosen.settings}
     # An empty working folder keeps a remote pool's snapshot small.
-    with tempfile.TemporaryDirectory() as empty, contextlib.chdir(empty if _is_remote(pool) else "."):
-        submission = maps.compile_map(print, ["hello"], False, maps.MapOptions(pool=pool, infra_retries=0))
+    with tempfile.TemporaryDirectory() as empty, contextlib.chdir(empty if remote else "."):
+        submission = maps.compile_map(print, ["hello"], False, maps.MapOptions(pool=given, infra_retries=0))
         submission.kind = "check"
         batch = Batch(start.submit(submission).header, display=False)
     try:

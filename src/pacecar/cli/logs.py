@@ -68,9 +68,14 @@ class Printer:
         """Print new output until the tasks end, `stop()` is true, or nothing runs any more in an orphaned batch."""
         from pacecar.store import logs
 
+        stale = None
         try:
             while not stop():
                 self._view.refresh()
+                if self._view.staleness and not stale:
+                    self._draw("")
+                    arguments.note(f"pacecar: {self._view.staleness}. Still trying.")
+                stale = self._view.staleness
                 over = follower.over() or (
                     self._view.orphaned and not self._view.state.running.keys() - self._view.state.unjudged
                 )
@@ -154,7 +159,10 @@ def _command(name: str, last: int | None, summary: str) -> click.Command:
             running = [index for index in view.state.running if tasks is None or index in tasks]
             if sum(TaskView(view, index).ask_for_output() for index in running):
                 time.sleep(_ON_DEMAND_SECONDS)
+                view.refresh()
             printer.print(follower.read(flush=True), lines)
+            if view.staleness:
+                arguments.note(f"pacecar: {view.staleness}.")
             if flags["rank"] and not printer.printed and not flags["grep"]:
                 marks = "torchrun marks them by itself; srun needs --label, and mpirun --tag-output"
                 arguments.note(f"pacecar: no line is marked as rank {flags['rank']}'s. {marks}.")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from pacecar.cli import arguments
-from pacecar.core.errors import PacecarError
+from pacecar.core.errors import ConfigError, HostError, PacecarError
 
 if TYPE_CHECKING:
     from pacecar.core.folder import Folder
@@ -40,16 +40,23 @@ def _record_in_history(folder: Folder) -> str | None:
 @click.command()
 @arguments.batch(nargs=-1, required=True)
 @click.option("--force", "-f", is_flag=True, help="Cancel it first, if it is running.")
+@click.option("--copy-only", is_flag=True, help="Of a batch on a host: delete only this machine's copy.")
 @arguments.as_json
-def rm(batch: tuple[str, ...], force: bool, as_json: bool) -> None:
-    """Delete batches, with their logs, results and files."""
+def rm(batch: tuple[str, ...], force: bool, copy_only: bool, as_json: bool) -> None:
+    """Delete batches, with their logs, results and files, on their host too."""
     from pacecar.client.submit import control
 
     for view in {view.id: view for view in map(arguments.open_batch, batch)}.values():
-        control.stop_for_removal(view, force)
-        if problem := _record_in_history(view.folder):
-            arguments.note(f"pacecar: warning: {problem} History will not have {view.name} ({view.id}).")
-        control.delete_folder(view.folder)
+        if copy_only and not view.mirror:
+            raise ConfigError(f"Batch {view.name} ({view.id}) is on no host, so this is its only copy.")
+        try:
+            if not copy_only:
+                control.stop_for_removal(view, force)
+            if problem := _record_in_history(view.folder):
+                arguments.note(f"pacecar: warning: {problem} History will not have {view.name} ({view.id}).")
+            control.delete_folder(view.folder, here_only=copy_only)
+        except HostError as error:
+            raise HostError(f"{error} To leave the batch there, and delete the copy here, add --copy-only.") from None
         if as_json:
             arguments.print_json({"id": view.id, "name": view.name})
         else:
@@ -74,10 +81,15 @@ def gc(older_than: str, keep: int, dry_run: bool, as_json: bool) -> None:
         if name and not dry_run and (problem := _record_in_history(folder)):
             arguments.note(f"pacecar: {name} ({folder.id}) is kept until history has it. {problem}")
             continue
-        freed += (size := control.size_of(folder))
+        size = control.size_of(folder)
+        try:
+            if not dry_run:
+                control.delete_folder(folder)
+        except HostError as error:
+            arguments.note(f"pacecar: {name} ({folder.id}) is kept until its host can delete it too. {error}")
+            continue
+        freed += size
         removed.append({"id": folder.id, "name": name, "size": size})
-        if not dry_run:
-            control.delete_folder(folder)
         if not as_json:
             print(f"{folder.id}  {name or '(never started)'}  {show_size(size)}")
     if as_json:
@@ -89,15 +101,16 @@ def gc(older_than: str, keep: int, dry_run: bool, as_json: bool) -> None:
 
 @click.command()
 @click.option("--pool", default="local", show_default=True, metavar="POOL", help="Run the test task on this pool.")
+@click.option("--install", is_flag=True, help="First install this version of pacecar on the pool's host.")
 @click.option("--notify", multiple=True, metavar="RECIPIENT", help="Send a test message there.")
 @click.option("--drop-alerts", "drop", is_flag=True, help="Give up on the alerts that are undelivered.")
 @arguments.as_json
-def doctor(pool: str, notify: tuple[str, ...], drop: bool, as_json: bool) -> None:
+def doctor(pool: str, install: bool, notify: tuple[str, ...], drop: bool, as_json: bool) -> None:
     """Check the set-up, run a tiny task, and deliver waiting alerts."""
     from pacecar.cli import doctor
 
     checks = []
-    for check in doctor.run(pool, notify, drop):
+    for check in doctor.run(pool, notify, drop, install):
         checks.append(check._asdict())
         if not as_json:
             print(f"{check.status:8}{check.name:10}{check.message}", flush=True)

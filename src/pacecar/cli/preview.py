@@ -8,24 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from pacecar.cli import arguments
+from pacecar.client.hosts import submit as on_host
+from pacecar.client.submit import start
 from pacecar.client.submit.start import Submission
 from pacecar.core.folder import Folder
 from pacecar.core.messages import read_command_input
 from pacecar.core.units import plural
-from pacecar.engines.base import Request
-from pacecar.engines.registry import engine_class
-from pacecar.store import home
 from pacecar.worker.drivers.command import argv_for
 
 
 def show(submission: Submission, as_json: bool) -> None:
     plan, tasks = submission.plan, []
-    folder = Folder(home.home() / "batches" / "batch-id")
-    requests = {}  # a job's tasks differ only in the worker's id
-    for job in plan.jobs:
-        pool = plan.pools[job.pool]
-        shown = pool.expanded(lambda name: f"<{name}>")  # it may be a secret
-        requests[job.name] = engine_class(pool.engine)(folder, shown).preview(Request("1-1", job, plan.secrets))
     for index, item in enumerate(submission.inputs(Folder(Path()), 0)):
         job, variables = plan.job(index), read_command_input(item.payload)["variables"]
         command = argv_for(job.command, job.env | variables) if isinstance(job.command, list) else job.command
@@ -34,7 +27,7 @@ def show(submission: Submission, as_json: bool) -> None:
         fields |= {"search": asdict(job.search) | {"trials": job.stop - job.start}} if job.search else {}
         identity = {"index": index, "name": item.label, "run": command, "variables": variables}
         tasks.append({**identity, **fields, "resources": asdict(job.resources)})
-    submitted = {name: text for name, text in requests.items() if text}
+    submitted = on_host.rendered(plan) if plan.host else start.rendered(plan)
     if as_json:
         arguments.print_json({"name": submission.name, "tasks": tasks, "requests": submitted})
         return

@@ -54,6 +54,10 @@ class _Common(TypedDict, total=False):
     """The wait before the first retry. It doubles each time, up to 5 minutes. Default: 1s."""
     env: Mapping[str, Any] | None
     """Environment variables, taken literally. They are stored."""
+    python: str | os.PathLike[str] | None
+    """The Python for the tasks: a path or a command, or with `packages` a version such as 3.12."""
+    packages: str | os.PathLike[str] | Sequence[str] | None
+    """What uv installs in an environment for the tasks: a list, a requirements file, or a project with a uv.lock."""
     secrets: str | Sequence[str] | None
     """Names of variables, which must be set where you submit. They are passed on, masked in logs, and never stored."""
     files: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None

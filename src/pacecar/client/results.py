@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from pacecar.analysis.series import Series
-from pacecar.core.errors import PacecarError, TaskFailed
+from pacecar.core.errors import HostError, PacecarError, TaskFailed
 from pacecar.core.state import PASSED
 from pacecar.core.strict_json import fields_of
 from pacecar.store.attempts import EndingReader
@@ -28,10 +28,13 @@ def value(task: TaskView) -> Any:
         raise PacecarError(damaged)
     if task.job.call is None:
         return None
+    if not ending.result and not batch.folder.result(task.id, ending.attempt).exists():
+        batch.fetched(batch.folder.result(task.id, ending.attempt))
     try:
         return pickling.load(ending.result, partial(batch.folder.result, task.id, ending.attempt))
     except Exception as error:
-        if task.id in EndingReader(batch.folder).lost_passes(*batch.state.pass_record(task.index)):
+        lost = EndingReader(batch.folder).lost_passes(*batch.state.pass_record(task.index))
+        if task.id in lost and (not batch.mirror or task.index in batch.lost_passes()):
             raise PacecarError(damaged) from error
         raise PacecarError(f"The result of task {task.name} cannot be loaded in this process: {error!r}") from error
 
@@ -53,7 +56,7 @@ def values(view: BatchView, instead: Callable[[int, PacecarError], Any] | None) 
                 try:
                     loaded[index] = value(TaskView(view, index))
                 except PacecarError as error:
-                    if instead is None:
+                    if instead is None or isinstance(error, HostError):
                         raise
                     loaded[index] = instead(index, error)
     return loaded

@@ -10,6 +10,7 @@ from pacecar.client.submit import control
 from pacecar.core.errors import ConfigError, PacecarError, suggest
 from pacecar.core.settings import Duration
 from pacecar.core.state import FINAL, PASSED
+from pacecar.store import packages
 from pacecar.store.task_view import TaskView
 
 if TYPE_CHECKING:
@@ -122,6 +123,11 @@ class Task:
         return self._refreshed().warnings
 
     @property
+    def packages(self) -> dict[str, str]:
+        """The version of Python and of each package that the latest attempt ran with."""
+        return next((packages.of_worker(self.batch._view, one.worker) for one in self._refreshed().attempts[-1:]), {})
+
+    @property
     def output_dir(self) -> Path:
         """The latest attempt's output folder. In a map, it exists once the function has asked for it."""
         return self._refreshed().output_dir()
@@ -129,7 +135,7 @@ class Task:
     @property
     def checkpoint_dir(self) -> Path:
         """The folder for checkpoints, which all of the task's attempts share."""
-        return self.batch._view.folder.checkpoint(self._id)
+        return self.batch._view.fetched(self.batch._view.folder.checkpoint(self._id))
 
     def series(self, metric: str, rank: int | None = None) -> list[tuple[float, float]]:
         """Return a metric's `(step, value)` pairs, across the attempts that resumed. It is empty until one is logged.

@@ -8,17 +8,22 @@ from __future__ import annotations
 import os
 import shutil
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 DAMAGE = (zipfile.BadZipFile, EOFError, RuntimeError, ValueError)  # what zipfile raises, by where the bad byte is
 
 
-def walk(top: Path, name: str, above: tuple[Path, ...] = ()) -> Iterator[tuple[Path, str]]:
+def walk(
+    top: Path, name: str, above: tuple[Path, ...] = (), follow: Callable[[Path], bool] = bool
+) -> Iterator[tuple[Path, str]]:
     """Yield `top` and everything under it, each with the name that it would have under `name`.
 
     A folder that cannot be read is yielded without its content. `above` are the real paths that led here.
+    `follow` chooses among links.
     """
+    if os.path.islink(top) and not follow(top):
+        return
     if os.path.isfile(top):
         yield top, name
     elif os.path.isdir(top):
@@ -27,7 +32,7 @@ def walk(top: Path, name: str, above: tuple[Path, ...] = ()) -> Iterator[tuple[P
             return  # a link that leads round in a circle
         yield top, name
         for entry in sorted(os.listdir(top)) if is_readable(top) else ():
-            yield from walk(top / entry, os.path.join(name, entry), (*above, real))
+            yield from walk(top / entry, os.path.join(name, entry), (*above, real), follow)
 
 
 def is_readable(path: Path) -> bool:

@@ -17,6 +17,14 @@ class ConfigError(PacecarError):
     """Bad usage or configuration. Nothing was run."""
 
 
+class HostError(PacecarError):
+    """A pool's `host` cannot be reached or used."""
+
+
+class NeverStarted(PacecarError):
+    """A batch's submission was cut off before its host had started it."""
+
+
 class TaskFailed(PacecarError):
     """A task did not pass. `__cause__` is its own exception, where that can be rebuilt."""
 

@@ -36,6 +36,21 @@ class Folder:
         return f"{crc32(os.fsencode(os.path.realpath(self.path))):08x}"
 
     @property
+    def host(self) -> Path:
+        """Says how to reach the host where the batch lives, if this folder is only a copy."""
+        return self.path / "host.json"
+
+    @property
+    def seen(self) -> Path:
+        """In such a copy: what the host last said of the batch, and when."""
+        return self.path / "seen.json"
+
+    @property
+    def partial(self) -> Path:
+        """In such a copy: the files that are being fetched, and notes of the folders that have been."""
+        return self.path / "partial"
+
+    @property
     def by_attempt(self) -> list[Path]:
         """The folders whose entries are named by task and attempt."""
         return [self.path / name for name in ("outputs", "kept", "readings", "results", "segments", "unsent")]

@@ -79,12 +79,13 @@ def publish(path: Path, data: bytes, durable: bool = True) -> None:
         sync_path(path.parent)
 
 
-def replace(path: Path, data: bytes) -> None:
+def replace(path: Path, data: bytes, durable: bool = True) -> None:
     """Make `path` appear whole, in place of what was there."""
     draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
     try:
         draft.write_bytes(data)
-        sync_path(draft)
+        if durable:
+            sync_path(draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -52,6 +52,10 @@ class Begin(TypedDict):
     granted: float
 
 
+class Packages(TypedDict):
+    versions: dict[str, str]
+
+
 class Returned(TypedDict):
     tasks: list[int]
 
@@ -82,6 +86,7 @@ RETURNED = JsonFrame[Returned](18)  # given back, not begun
 ADOPTED = JsonFrame[Adopted](19)  # all that the worker holds as it turns to a new inbox
 BEAT = 20  # a heartbeat
 BYE = JsonFrame[Empty](21)  # nothing is running or will run
+PACKAGES = JsonFrame[Packages](22)  # of the environment in which the worker's tasks run
 PIECES = frozenset({STDOUT, STDERR, EVENTS, PROGRESS, RUNNING})
 BEAT_SECONDS = 10.0
 WATCHED_SECONDS = 30.0  # for how long output is sent after someone asked for it

@@ -6,6 +6,7 @@ The names of these classes' fields are the stored format, and a test pins them.
 from __future__ import annotations
 
 import json
+import os
 import re
 from array import array
 from bisect import bisect_left, bisect_right
@@ -51,6 +52,18 @@ class Ready:
     run: Command
     timeout: float
     interval: float
+
+
+@dataclass(frozen=True)
+class Environment:
+    """The Python that a job runs with, and the packages that uv installs for it. Paths start at the job's folder."""
+
+    python: str | None = None  # None for the worker's own
+    source: str | None = None  # of its packages: "list", "requirements" or "project"
+    packages: list[str] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)  # first the requirements or pyproject.toml, then what that names
+    path: list[str] = field(default_factory=list)  # a project's own code, which is imported from where it lies
+    digest: str = ""  # at submission
 
 
 @dataclass(frozen=True)
@@ -163,6 +176,7 @@ class Job:
     pool: str = "local"
     resources: Resources = field(default_factory=Resources)
     env: dict[str, str] = field(default_factory=dict)
+    environment: Environment | None = None
     needs: list[str] = field(default_factory=list)
     needed_tasks: list[Ranges] = field(default_factory=list)  # by each task, unless each needs all the needs' tasks
     search: Search | None = None
@@ -195,6 +209,11 @@ class Job:
     sources: dict[str, str] = field(default_factory=dict)  # path: digest at submission, to report later edits
 
     @property
+    def all_files(self) -> list[str]:
+        """What must be in a snapshot, even if git ignores it."""
+        return [*self.files, *(self.environment.files if self.environment else ())]
+
+    @property
     def thresholds(self) -> list[str]:
         return [gate for gate in self.gates if isinstance(gate, str)]
 
@@ -213,7 +232,7 @@ class Job:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Job:
-        nested = {"call": Call, "resources": Resources, "ready": Ready, "search": Search}
+        nested = {"call": Call, "resources": Resources, "ready": Ready, "search": Search, "environment": Environment}
         made = {key: kind(**data[key]) for key, kind in nested.items() if data.get(key) is not None}
         made["gates"] = [gate if isinstance(gate, str) else HistoryGate(**gate) for gate in data["gates"]]
         made["failure_rules"] = [FailureRule(**rule) for rule in data["failure_rules"]]
@@ -228,9 +247,35 @@ class Pool:
     settings: dict[str, Any] = field(default_factory=dict)
 
     def expanded(self, value_of: Callable[[str], str]) -> Pool:
-        """Return the pool with each `${env:NAME}` replaced."""
+        """Return the pool with each `${env:NAME}` replaced, and the `~` in its Python."""
         text = VARIABLE.sub(lambda match: json.dumps(value_of(match[1]))[1:-1], json.dumps(self.settings))
-        return replace(self, settings=json.loads(text))
+        python = {"python": os.path.expanduser(self.settings["python"])} if "python" in self.settings else {}
+        return replace(self, settings=json.loads(text) | python)
+
+
+@dataclass(frozen=True)
+class Host:
+    """The machine where a batch lives, if that is not the submitter's."""
+
+    name: str
+    home: str
+    ssh_options: tuple[str, ...]
+    python: str | None  # that has pacecar there
+    pool: str = field(compare=False)  # a pool that names it, for advice
+
+    @classmethod
+    def of(cls, name: str, pool: Pool, python: str | None = None) -> Host:
+        given = pool.settings
+        home = given.get("home", "~/.pacecar").rstrip("/")
+        return cls(given["host"], home, tuple(given.get("ssh_options", ())), python, name)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Host:
+        return replace(cls(**data), ssh_options=tuple(data["ssh_options"]))
+
+    @property
+    def place(self) -> str:
+        return f"{self.name}:{self.home}"
 
 
 @dataclass(frozen=True)
@@ -330,6 +375,19 @@ class Plan:
     @property
     def inline(self) -> bool:
         return any(pool.engine == "inline" for pool in self.pools.values())
+
+    @cached_property
+    def host(self) -> Host | None:
+        return next((Host.of(name, pool) for name, pool in self.pools.items() if "host" in pool.settings), None)
+
+    def in_snapshot(self, job: Job) -> bool:
+        """Tell whether the job runs in a copy of the working folder, even where workers share the batch's files."""
+        return job.snapshot or self.host is not None
+
+    @property
+    def needs_history(self) -> bool:
+        """Whether the supervisor must read history, to judge or to alert."""
+        return bool(self.alerting) or any(job.has_history_gates for job in self.jobs)
 
     def id_of(self, task: int) -> int:
         """Return the number by which workers and the batch's files know a task. A resume may change its index."""
@@ -503,6 +561,7 @@ class JobSpec(NamedTuple):
     needs: str | None  # the folder of links to the outputs that the job needs
     library: str | None  # a folder from which a command can import pacecar
     bring: list[tuple[str, str]]  # for a remote worker: a file of the batch folder, and where to put it
+    environments: str | None = None  # the folder in which environments are built; None for one of the machine's own
 
     def to_json(self) -> dict[str, Any]:
         data = self._asdict() | {"job": asdict(self.job), "limits": asdict(self.limits)}
@@ -517,7 +576,7 @@ class JobSpec(NamedTuple):
             "limits": Limits(**data["limits"]),
             "eval_config": config,
         }
-        return cls(**{name: (data | nested)[name] for name in cls._fields})
+        return cls(**{name: (data | nested)[name] for name in cls._fields if name in data | nested})
 
 
 _GROWING = ("jobs", "blocks", "rounds")

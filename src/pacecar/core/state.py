@@ -75,6 +75,7 @@ class Worker:
     waiting: str | None = None  # why it is not granted yet
     tasks: set[int] = field(default_factory=set)
     read: int = 0  # its journal is accounted for up to here
+    packages: int = 0  # where its journal lists those of its environment, if it has one
 
 
 class Closed(NamedTuple):
@@ -339,6 +340,9 @@ class State:
     def on_hello(self, t: float, worker: str, host: str, born: float, skew: float, hardware: dict[str, str]) -> None:
         known = self.workers[worker]
         known.host, known.born, known.skew, known.hardware = host, born, skew, hardware
+
+    def on_packages(self, t: float, worker: str, offset: int) -> None:
+        self.workers[worker].packages = offset
 
     def on_placed(self, t: float, worker: str, granted: float | None, waiting: str | None) -> None:
         self.workers[worker].granted, self.workers[worker].waiting = granted, waiting

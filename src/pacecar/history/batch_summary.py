@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import math
 import os
 import time
@@ -35,7 +34,7 @@ from pacecar.history.model import (
     Waits,
     key_of,
 )
-from pacecar.store import batch_view, kinds, log_views, queue_times, searches
+from pacecar.store import batch_view, kinds, log_views, packages, queue_times, searches
 from pacecar.store.batch_view import BatchView
 from pacecar.store.logs import as_text
 from pacecar.store.task_view import TaskView
@@ -106,8 +105,9 @@ def retried(task: TaskView) -> bool:
 def setup(job: Job) -> str:
     """Hash what people change to fix a job. A command's digest is left out: its paths differ between checkouts."""
     code = job.command or job.digest, job.env, sorted(job.sources.values()), job.ready
+    built = (job.environment.digest,) if job.environment else ()
     judging = job.gates, job.metric_files, job.metric_patterns
-    return key_of(repr((code, judging, job.pool, job.resources, job.timeout, job.stall)))
+    return key_of(repr((code, judging, job.pool, job.resources, job.timeout, job.stall, *built)))
 
 
 class Unofficial(NamedTuple):
@@ -150,9 +150,8 @@ def summarise(view: BatchView, with_waits: bool = True) -> BatchRecord:
     """
     record = BatchRecord(_batch_row(view), [])
     record.waits = [Waits(view.id, *part) for part in queue_times.measured(view)] if with_waits else []
-    with contextlib.suppress(OSError, ValueError):
-        record.packages = json.loads(view.folder.packages.read_bytes())
-        record.batch.packages = key_of(record.packages)
+    record.packages = packages.of_batch(view)
+    record.batch.packages = key_of(record.packages) if record.packages else None
     plan, count = view.plan, len(view.state.codes)
     if view.kind.scored or (plan.recipe is None and count > MAX_RECORDED and not plan.searches):
         record.runs.append(_whole_batch_run(view, record.batch))
@@ -199,7 +198,7 @@ def _batch_row(view: BatchView) -> BatchRow:
         warnings=view.warnings(),
         alerting={job: asdict(alerting) for job, alerting in plan.alerting.items()},
         slot=plan.slot,
-        announced=not plan.alerting,
+        announced=not plan.alerting or view.mirror is not None,  # its host has done that
         own_name=view.name if plan.history_name else None,
     )
 

@@ -6,10 +6,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pacecar.core import nfs, ranges
 from pacecar.core.errors import ConfigError, PacecarError, nearest
+from pacecar.core.folder import Folder
 from pacecar.core.plan import Plan
 from pacecar.core.processes import ProcessIdentity
 from pacecar.core.ranges import Ranges
@@ -25,8 +27,20 @@ from pacecar.store.kinds import BatchKind
 from pacecar.store.ledger import Ledger
 from pacecar.store.plans import Inputs
 
+if TYPE_CHECKING:
+    from pacecar.store.hosts.mirror import Mirror
+
 _IS_FINAL = bytes(code in FINAL for code in range(256))
 _REFRESH_SECONDS = 0.5  # on NFS, how often to look for files that the ledger does not announce, such as live output
+
+
+def mirror_of(folder: Folder) -> Mirror | None:
+    """Return what keeps the folder up to date, if it is the copy of a batch that lives on a host."""
+    if not folder.host.exists():
+        return None
+    from pacecar.store.hosts import mirror
+
+    return mirror.of(folder.path)
 
 
 class BatchView:
@@ -37,7 +51,8 @@ class BatchView:
         self.id, self.name = header.folder.id, header.name
         self.endings = EndingReader(self.folder)
         self.report_reader = lru_cache(maxsize=128)(partial(ReportReader, self.folder))
-        self.file_metrics_cache = FileMetricsCache(self.folder)
+        self.mirror = mirror_of(self.folder)
+        self.file_metrics_cache = FileMetricsCache(self.folder, self.mirror)
         self.orphaned = self._left = False
         self.lock = threading.RLock()
         self._ledger = Ledger(self.folder)
@@ -82,10 +97,13 @@ class BatchView:
     def ended(self) -> bool:
         return self.state.ended is not None
 
-    def refresh(self) -> None:
-        """Read what is new in the folder."""
+    def refresh(self, insist: bool = False) -> None:
+        """Read what is new in the folder. Before a change, `insist` that a host is asked, and answers."""
         with self.lock:
             ledger = self._ledger
+            if self.mirror:
+                self._refresh_copy(self.mirror, insist)
+                return
             if ledger.state.ended is not None and not ledger.superseded() and self._left:
                 return
             while True:
@@ -108,6 +126,25 @@ class BatchView:
             self.batch_state.state = (
                 self._previewed(unattended) if unattended or ledger.state.revision == 0 else ledger.state
             )
+
+    def _refresh_copy(self, mirror: Mirror, insist: bool) -> None:
+        """Only the host can tell whether a supervisor lives, so without it the batch stays as it was last seen."""
+        mirror.update(insist)
+        (ledger := self._ledger).find_owners()
+        ledger.read()
+        self.orphaned = ledger.state.ended is None and mirror.seen.orphaned is not None
+        self.batch_state.state = ledger.state if ledger.state.revision else self._previewed(unattended=False)
+
+    @property
+    def staleness(self) -> str | None:
+        """Says how old this view is, while the batch's host is out of reach."""
+        return self.mirror.staleness if self.mirror else None
+
+    def fetched(self, path: Path) -> Path:
+        """Return a path in the batch's folder, once what a host has there is here too."""
+        if self.mirror:
+            self.mirror.fetch(path)
+        return path
 
     def _refresh_files(self) -> None:
         """Make this host see the plans, results and outputs that the ledger may now refer to."""
@@ -174,16 +211,22 @@ class BatchView:
             "reason": self.why_orphaned() if self.orphaned else None,
             "warnings": self.warnings(),
             "folder": str(self.folder.path),
+            **({"host": self.mirror.host.name, "seen": self.mirror.seen.time or None} if self.mirror else {}),
         }
 
     def warnings(self) -> list[str]:
         damage = [f"{self._ledger.damaged} is damaged, so later results are not shown"] if self._ledger.damaged else []
-        return self.plan.source.warnings + self.state.warnings + damage + outdated.warnings(self.batch_state)
+        stale = [self.staleness] if self.staleness else []
+        return stale + self.plan.source.warnings + self.state.warnings + damage + outdated.warnings(self.batch_state)
 
     def lost_passes(self) -> list[int]:
+        if self.mirror:
+            return list(self.mirror.ask("lost_passes"))
         return lost_passes(self.batch_state, EndingReader(self.folder))
 
     def why_orphaned(self) -> str:
+        if self.mirror:
+            return self.mirror.seen.orphaned or "its supervisor has died"
         owner = self._ledger.owners[-1]
         if message := owner.exit_message(self.folder):
             return message if message != "it stopped" else "its record ends early"

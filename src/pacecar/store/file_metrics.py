@@ -19,6 +19,7 @@ from pacecar.core.messages import Ending, pack_blobs, unpack_blobs
 
 if TYPE_CHECKING:
     from pacecar.analysis.readers import FileMetrics
+    from pacecar.store.hosts.mirror import Mirror
 
 _FACTS, _SERIES, _NOTES = 1, 2, 3
 _VERSION = 2  # of the readers. Raise it when they read any file otherwise, so that cached readings are made again
@@ -28,8 +29,8 @@ _MAX_KNOWN = 64
 class FileMetricsCache:
     """Serves a viewer, which asks again and again. A running attempt's files get a twentieth of its time."""
 
-    def __init__(self, folder: Folder) -> None:
-        self._folder = folder
+    def __init__(self, folder: Folder, mirror: Mirror | None = None) -> None:
+        self._folder, self._mirror = folder, mirror
         self._known: dict[tuple[int, int, bool], tuple[float, FileMetrics | None]] = {}
 
     def of(self, task: int, number: int, ending: Ending | None) -> FileMetrics | None:
@@ -37,9 +38,21 @@ class FileMetricsCache:
         if key not in self._known or now >= self._known[key][0]:
             if len(self._known) >= _MAX_KNOWN:
                 del self._known[next(iter(self._known))]
-            metrics = load(self._folder, task, number, ending)
+            metrics = self._load(task, number, ending)
             self._known[key] = math.inf if ending else now + 20 * (time.monotonic() - now), metrics
         return self._known[key][1]
+
+    def _load(self, task: int, number: int, ending: Ending | None) -> FileMetrics | None:
+        """A hosted batch's files are read on its host, and only the reading comes here."""
+        if not self._mirror:
+            return load(self._folder, task, number, ending)
+        if ending:
+            return _cached(self._folder.reading(task, number))[0]
+        so_far = self._folder.partial / f"reading-{task}.{number}"
+        if data := self._mirror.peek("reading", task=task, attempt=number):
+            with contextlib.suppress(OSError):
+                journal.replace(so_far, data, durable=False)
+        return _cached(so_far)[0]
 
 
 def has_files(folder: Folder, task: int, number: int) -> bool:
@@ -74,7 +87,8 @@ def load(folder: Folder, task: int, number: int, ending: Ending | None) -> FileM
         with contextlib.suppress(OSError):
             if cached:
                 path.unlink()
-            _cache(path, metrics)
+            path.parent.mkdir(exist_ok=True)
+            journal.publish(path, encode(metrics), durable=False)
     return metrics
 
 
@@ -95,7 +109,7 @@ def _links_to_old_file(path: os.PathLike[str], ending: Ending | None) -> bool:
     return False
 
 
-def _cache(path: Path, metrics: FileMetrics) -> None:
+def encode(metrics: FileMetrics) -> bytes:
     facts = {key: value for key, value in vars(metrics).items() if key not in ("series", "restarts")}
     facts["names"] = list(metrics.series)
     facts["doubts"] = facts.pop("unreliable_metrics")  # its name in the stored format
@@ -104,9 +118,7 @@ def _cache(path: Path, metrics: FileMetrics) -> None:
     # In a frame of their own: the first version knows two, and reads the files itself when it finds three.
     notes = {"version": _VERSION, "entries": [list(one.entries) for one in metrics.series.values()]}
     numbered = (bytes(one.numbered) for one in metrics.series.values())
-    frames += journal.encode(_NOTES, pack_blobs([journal.to_json(notes), *numbered]))
-    path.parent.mkdir(exist_ok=True)
-    journal.publish(path, frames, durable=False)
+    return frames + journal.encode(_NOTES, pack_blobs([journal.to_json(notes), *numbered]))
 
 
 def _cached(path: Path) -> tuple[FileMetrics | None, int]:

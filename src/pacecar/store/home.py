@@ -73,8 +73,9 @@ def folders() -> list[Folder]:
 
 
 def is_batch(folder: Folder) -> bool:
-    """Tell whether the folder is a batch, which it is from the moment that a supervisor first claims it."""
-    return (folder.ledger(1).exists() or nfs.exists(folder.ledger(1))) and not folder.id.startswith(".")
+    """Tell whether the folder is a batch, which it is from when a supervisor claims it, or its host is asked to."""
+    claimed = folder.ledger(1).exists() or nfs.exists(folder.ledger(1)) or folder.seen.exists()
+    return claimed and not folder.id.startswith(".")
 
 
 def headers() -> list[Header]:

@@ -93,6 +93,8 @@ class JournalIngester:
                 self._requeue(worker, worker.tasks.difference(kept), frame.end)
             elif frame.kind == messages.HELLO and worker.host is None:
                 self._record_hello(worker, messages.HELLO.read(frame))
+            elif frame.kind == messages.PACKAGES and frame.offset > worker.packages:
+                self._batch.record(State.on_packages, worker=worker.id, offset=frame.offset)
             elif frame.kind == messages.BYE:
                 status.left = True
         status.behind = status.behind and bool(worker.tasks)

@@ -47,6 +47,7 @@ class Definition:
             and (job.search.space, job.search.objective, job.search.better, job.search.sampler == "grid"),
             "command": (job.command, job.ready and job.ready.run),
             "env": job.env,
+            "environment": job.environment and job.environment.digest,
             "image": job.resources.image,
             "cwd": job.cwd,
             "files": set(job.files),

@@ -130,6 +130,8 @@ class TaskView:
         with contextlib.suppress(OSError):
             if age > WATCHED_SECONDS / 5:
                 path.write_text(f"{time.time():.3f}")
+                if self.batch.mirror:
+                    self.batch.mirror.peek("watch", task=self.id)
         return age >= WATCHED_SECONDS / 2
 
     def number(self, attempt: int | None) -> int:
@@ -258,11 +260,16 @@ class TaskView:
         return list(dict.fromkeys([*own, *self.report.ignored.values(), *in_files]))
 
     def output_dir(self, attempt: int | None = None) -> Path:
-        return self.batch.folder.output(self.id, self.number(attempt) or 1)
+        return self.batch.fetched(self.batch.folder.output(self.id, self.number(attempt) or 1))
 
     @property
     def checkpoint_dir(self) -> Path:
-        return self.batch.folder.checkpoint(self.id)
+        return self.batch.fetched(self.batch.folder.checkpoint(self.id))
+
+    @property
+    def has_checkpoint(self) -> bool:
+        path, mirror = self.batch.folder.checkpoint(self.id), self.batch.mirror
+        return any(mirror.files(path, patient=True)[0] if mirror else path.glob("*"))
 
     def as_it_ran(self, attempt: Attempt) -> tuple[Plan, Job]:
         """Return the revision under which an attempt ran, and the task's job in it."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import math
 import os
 from dataclasses import replace
@@ -11,7 +12,7 @@ from pathlib import Path
 from zlib import crc32
 
 from pacecar.core import processes, ranges
-from pacecar.core.plan import BUNDLED_PACKAGES, OUTSIDE_MODULES, Job, JobSpec
+from pacecar.core.plan import BUNDLED_PACKAGES, OUTSIDE_MODULES, Environment, Job, JobSpec, Plan
 from pacecar.engines import machine
 from pacecar.engines.base import Engine
 from pacecar.store import home, readiness, searches
@@ -22,13 +23,13 @@ from pacecar.supervisor.transfers import Transfers
 
 def files_ready(batch: BatchState, inputs: Inputs, job: Job, engine: Engine, transfers: Transfers) -> bool:
     """Tell whether the job's needs are packed, or its snapshot is unpacked, as its workers require. See to it."""
-    snapshot, folder = batch.plan.snapshot, batch.folder
-    if not (job.needs or (snapshot and job.snapshot)):
+    snapshot, own_copy, folder = batch.plan.snapshot, batch.plan.in_snapshot(job), batch.folder
+    if not (job.needs or (snapshot and own_copy)):
         return True
     if not engine.shares_files(engine.pool):
         linked = partial(_needs_folder, batch, inputs, job)
         return not job.needs or transfers.packed(_needs_archive(batch, job), 0, linked)
-    return not (snapshot and job.snapshot) or transfers.unpacked(folder.submitted(snapshot), folder.snapshot(snapshot))
+    return not (snapshot and own_copy) or transfers.unpacked(folder.submitted(snapshot), folder.snapshot(snapshot))
 
 
 def _needs_archive(batch: BatchState, job: Job) -> str:
@@ -40,19 +41,23 @@ def for_job(batch: BatchState, inputs: Inputs, job: Job, engine: Engine) -> JobS
     plan, folder = batch.plan, batch.folder
     remote = not engine.shares_files(engine.pool)
     bring, needs, env = [], None, {}
+    job = replace(job, environment=_environment(plan, job, engine))
 
     if job.needs:
         needs = folder.name_of(_needs_folder(batch, inputs, job))
         bring += [(folder.name_of(folder.transfer(_needs_archive(batch, job))), needs)] if remote else []
-    if plan.snapshot and (remote or job.snapshot):
+    if plan.snapshot and (remote or plan.in_snapshot(job)):
         copy = folder.snapshot(plan.snapshot)
         bring.append((folder.name_of(folder.submitted(plan.snapshot)), folder.name_of(copy)))
-        job = _moved(job, plan.root, folder.name_of(copy), remote)
+        others = [BUNDLED_PACKAGES] if remote else [] if plan.host or not job.call else job.call.path
+        job = _moved(job, plan.root, folder.name_of(copy), others)
     if job.call and job.call.function:
         bring.append((function := folder.name_of(folder.submitted(job.call.function)), function))
-    if job.call and (remote or "python" in engine.pool.settings):
+    if job.call and (plan.host or job.environment):
         # Another Python has packages of its own.
         path = [entry for entry in job.call.path if not os.path.isabs(entry) or not _is_pythons(entry)]
+        if not remote and (pickler := importlib.util.find_spec("cloudpickle")) and pickler.origin:
+            path.append(str(_library(Path(pickler.origin).parent)))
         job = replace(job, call=replace(job.call, python=None, path=path))
     # A task that asked for no GPU must not use one that was given to another.
     shares_gpus = job.resources.gpus is not None or any(other.resources.gpus for other in plan.variants())
@@ -68,17 +73,36 @@ def for_job(batch: BatchState, inputs: Inputs, job: Job, engine: Engine) -> JobS
         env=env,
         defaults={"OMP_NUM_THREADS": str(threads)} if threads else {},
         needs=needs,
-        library=str(_library()) if job.command is not None and not remote else None,
+        library=str(_library(processes.PACKAGE)) if job.command is not None and not remote else None,
         bring=bring,
+        environments=None if remote else str(home.home() / "environments"),
     )
+
+
+def _environment(plan: Plan, job: Job, engine: Engine) -> Environment | None:
+    """Return the environment that the worker must look into, which a call has whenever it is not the submitter's."""
+    environment, pool = job.environment, engine.pool.expanded(lambda name: "")
+    remote, python = not engine.shares_files(pool), pool.settings.get("python")
+    if job.call and (remote or python):
+        environment = environment or Environment()
+    if environment is None:
+        return None
+    if environment.python is None:
+        if not engine.CAPABILITIES.cluster:  # elsewhere the agent itself runs in the pool's Python
+            environment = replace(environment, python=python)
+        if job.call and environment.source == "project":
+            environment = replace(environment, python=environment.python or job.call.version)
+    elif "/" in environment.python and environment.python[0] != "~" and not (remote or plan.host):
+        environment = replace(environment, python=os.path.join(job.cwd, environment.python))  # no snapshot has it
+    return environment
 
 
 def _is_pythons(entry: str) -> bool:
     return "-packages" in entry or entry.startswith(os.path.dirname(os.__file__)) or entry.endswith(".zip")
 
 
-def _moved(job: Job, root: str, copy: str, remote: bool) -> Job:
-    """Return the job as it runs in a snapshot, where nothing can be edited."""
+def _moved(job: Job, root: str, copy: str, others: list[str]) -> Job:
+    """Return the job as it runs in a snapshot, where nothing can be edited. `others` end a call's import path."""
 
     def move(path: str) -> str:
         return os.path.normpath(os.path.join(copy, os.path.relpath(path, root)))
@@ -86,8 +110,7 @@ def _moved(job: Job, root: str, copy: str, remote: bool) -> Job:
     call = job.call
     if call:
         own = [move(entry) for entry in call.path if Path(entry).is_relative_to(root) and not _is_pythons(entry)]
-        rest = [BUNDLED_PACKAGES] if remote else call.path
-        call = replace(call, path=[*own, os.path.join(copy, OUTSIDE_MODULES), *rest])
+        call = replace(call, path=[*own, os.path.join(copy, OUTSIDE_MODULES), *others])
     return replace(job, cwd=move(job.cwd), call=call, sources={})
 
 
@@ -103,13 +126,13 @@ def _threads(batch: BatchState, job: Job, engine: Engine) -> int | None:
     return max(1, int(cpus / min(math.inf if plan.owner else plan.count, plan.workers or engine.pool.workers or cpus)))
 
 
-def _library() -> Path:
+def _library(package: Path) -> Path:
     """Return a folder that holds only this package, so that nothing else of ours shadows the user's packages."""
-    package = processes.PACKAGE.resolve()
+    package = package.resolve()
     folder = home.make("lib") / f"{crc32(bytes(package)):08x}"
     folder.mkdir(exist_ok=True)
     with contextlib.suppress(FileExistsError):
-        (folder / "pacecar").symlink_to(package)
+        (folder / package.name).symlink_to(package)
     return folder
 
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from pacecar.core import processes
 from pacecar.core.errors import PacecarError
 from pacecar.core.folder import Folder
-from pacecar.core.plan import Pool
+from pacecar.core.plan import Plan, Pool
 from pacecar.engines.registry import engine_class
 from pacecar.store import plans
 from pacecar.supervisor import inline_env
@@ -32,20 +32,23 @@ def detached(folder: Folder) -> None:
     pools = list(plan.pools.values())
     for revision in range(2, plans.newest(folder) + 1):
         pools += (plan := plans.load(folder, revision, plan)).pools.values()
-    with detached_after(folder, pools):
+    with detached_after(folder, plan, pools):
         pass
 
 
 @contextlib.contextmanager
-def detached_after(folder: Folder, pools: list[Pool]) -> Iterator[None]:
+def detached_after(folder: Folder, plan: Plan, pools: list[Pool]) -> Iterator[None]:
     """Start a supervisor, which loads while the `with` block fills the folder, and begins if the block succeeds.
 
     The supervisor outlives this process and its terminal, and its workers get this process's environment.
+    `pools` are those of all revisions.
     """
-    cluster = any(engine_class(pool.engine).CAPABILITIES.cluster for pool in pools)  # those need installed packages
+    # Clusters need installed packages, and another Python borrows our cloudpickle.
+    site = any(engine_class(pool.engine).CAPABILITIES.cluster or "python" in pool.settings for pool in pools)
+    site = site or plan.jobs[-1].environment is not None
     with folder.own_log.open("ab") as log:
         starter = subprocess.Popen(
-            processes.python_command("pacecar.supervisor.main", str(folder.path), site=cluster),
+            processes.python_command("pacecar.supervisor.main", str(folder.path), site=site),
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -191,7 +191,7 @@ class Postprocessing:
         plan = self._batch.plan
         if self._batch.kind.step is not None:
             return False
-        return bool(plan.database or plan.recipe or plan.alerting or any(job.has_history_gates for job in plan.jobs))
+        return bool(plan.database or plan.recipe or plan.needs_history)
 
     def _records_now(self) -> bool:
         """Say whether the batch's end waits for its record. A large suite, which takes seconds, waits only at need."""

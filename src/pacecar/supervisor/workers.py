@@ -65,7 +65,7 @@ class WorkerHandle:
 
     def fits(self, job: Job) -> bool:
         alike = self.job is job or (self.worker.pool == job.pool and self.resources == job.resources)
-        return alike and not self.dismissed
+        return alike and not self.dismissed and (self.job or job).environment == job.environment
 
     def must_drain(self, job: Job) -> bool:
         """Tell whether another task might outlast the worker's time limit. A new worker always gets one."""

@@ -26,6 +26,7 @@ from pacecar.worker import startup, watchdog
 from pacecar.worker.context import JobContext, WorkerContext
 from pacecar.worker.drivers.base import Driver
 from pacecar.worker.drivers.command import CommandDriver
+from pacecar.worker.drivers.environment import EnvironmentDriver
 from pacecar.worker.drivers.process import ProcessDriver
 from pacecar.worker.mailbox import WAKEUP_SECONDS, Inbox, Outbox, Wakeup
 
@@ -115,7 +116,8 @@ class Agent:
                 self._give_back("it was signalled")
                 self._driver.interrupt(f"its worker was told to stop ({signal_name(self.signal)})")
             self._driver.advance(now)
-            if self._driver.attempt and now - self._driver.attempt.granted > SLOW_SECONDS:
+            slow = self._driver.attempt and now - self._driver.attempt.granted > SLOW_SECONDS
+            if slow and not self._driver.context.eval_config:  # whose calls will all run at once
                 self._give_back("the attempt before them is slow")
             self._driver.deadline = self._deadline
             self._driver.enforce(now)
@@ -123,6 +125,9 @@ class Agent:
                 self._dismissed |= now > self._deadline - self._driver.job.signal_lead
         if self.signal:
             self._give_back("it was signalled")
+        if isinstance(self._driver, EnvironmentDriver) and (first := self._driver.hand_over()):
+            self._queue.appendleft((self._driver.context, first))
+            self._close_driver()
         while self._queue and (not self._busy or self._can_join(self._queue[0][0])):
             self._start_next()
         if self._busy:
@@ -183,7 +188,8 @@ class Agent:
         context, assignment = self._queue.popleft()
         if self._driver is None or self._driver.context is not context:
             self._close_driver()
-            self._driver = (self._call_driver if context.job.call else CommandDriver)(context)
+            own = self._call_driver if context.job.call else CommandDriver
+            self._driver = (EnvironmentDriver if context.lacks_environment else own)(context)
         if not self._driver.chunked and len(assignment.tasks) > 1:
             assignment, rest = assignment.split(1)
             self._queue.appendleft((context, rest))

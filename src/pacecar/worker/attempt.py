@@ -115,7 +115,7 @@ class BufferedAttempt:
         self._context, self.task, self.number = context, task, number
         self.granted = granted
         self.began: float | None = None
-        self.live: LiveAttempt | None = None
+        self.live = context.opened.pop(task, None)
         self._output: dict[int, bytes] = {}  # by STDOUT, STDERR or EVENTS
         self._room = context.most_buffered
 

@@ -8,6 +8,7 @@ import os
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pacecar.core import database_url, processes
 from pacecar.core.folder import Folder
@@ -16,6 +17,10 @@ from pacecar.core.processes import ProcessIdentity
 from pacecar.worker import entry_points, trackers
 from pacecar.worker.mailbox import Outbox
 from pacecar.worker.masking import Masker
+
+if TYPE_CHECKING:
+    from pacecar.worker.attempt import LiveAttempt
+    from pacecar.worker.environments import Found
 
 # Set for each attempt. A batch that is started inside a task must not pass that task's values on.
 TASK_VARIABLES = (
@@ -104,3 +109,28 @@ class JobContext:
             env["PYTHONPATH"] = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), library, plugins]))
             env["PATH"] = os.pathsep.join([env.get("PATH", os.defpath), os.path.dirname(sys.executable)])
         self.env = processes.with_tag(env, worker.tag)
+        self.environments = spec.environments or _own_environments()
+        self.lacks_environment = job.environment is not None
+        self.opened: dict[int, LiveAttempt] = {}  # by task: an attempt that began with preparing the environment
+
+    def enter(self, found: Found) -> None:
+        """Have the job's tasks run in its environment, as if that had been activated."""
+        assert self.job.environment
+        env, own_code = self.env, [os.path.join(self.job.cwd, entry) for entry in self.job.environment.path]
+        if found["programs"]:
+            env["PATH"] = os.pathsep.join([*found["programs"], env.get("PATH", os.defpath)])
+            env.pop("VIRTUAL_ENV", None)
+            env |= {"VIRTUAL_ENV": found["venv"]} if found["venv"] else {}
+        if own_code:
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, [*own_code, env.get("PYTHONPATH")]))
+        if call := self.job.call:
+            self.job = replace(self.job, call=replace(call, python=found["python"]))
+        self.lacks_environment = False
+
+
+def _own_environments() -> str:
+    """Return where a machine that has no home of ours keeps environments. In a container, HOME may be read-only."""
+    home = os.path.expanduser("~")
+    if os.access(home, os.W_OK):
+        return os.path.join(home, ".cache/pacecar/environments")
+    return os.path.abspath("environments")

@@ -43,7 +43,7 @@ def _check_version(submitted: str) -> None:
     if (version := f"{sys.version_info.major}.{sys.version_info.minor}") != submitted:
         raise RuntimeError(
             f"it was pickled by Python {submitted}, but the worker has Python {version} ({sys.executable}). "
-            f"Use an image, or the pool's `python`, with Python {submitted}"
+            f"Use an image, or a `python`, with Python {submitted}"
         )
 
 

@@ -89,7 +89,8 @@ class Checkout:
 
     def adopt(self, plan: Plan, built: bool) -> Plan:
         """Return the plan with its jobs' folders and import paths in this checkout."""
-        return replace(plan, jobs=[job if is_remote(plan, job) else self._adopt(job, built) for job in plan.jobs])
+        jobs = [job if plan.host or is_remote(plan, job) else self._adopt(job, built) for job in plan.jobs]
+        return replace(plan, jobs=jobs)
 
     def _adopt(self, job: Job, built: bool) -> Job:
         script = _script(job)
@@ -174,7 +175,8 @@ def _script(job: Job) -> str:
     """Return the job's command, with the shell scripts that it names."""
     command = job.command if isinstance(job.command, str) else " ".join(job.command or ())
     scripts = (Path(path) for path in job.sources if path.endswith((".sh", ".bash", "Makefile")))
-    return "\n".join([command, *(script.read_text(errors="replace") for script in scripts)])
+    python = job.environment and job.environment.python
+    return "\n".join([command, python or "", *(script.read_text(errors="replace") for script in scripts)])
 
 
 def _is_venv(path: Path) -> bool:

@@ -64,7 +64,7 @@ def _index_globs(view: BatchView, revision: int) -> tuple[GlobIndex, dict[int, f
 
 def _task_globs(task: TaskView, attempt: str) -> list[str]:
     job, plan = task.job, task.batch.plan
-    if job.snapshot and plan.snapshot:
+    if plan.in_snapshot(job) and plan.snapshot:
         job = replace(job, cwd=str(task.batch.folder.snapshot(plan.snapshot) / os.path.relpath(job.cwd, plan.root)))
     built_in = {"PACECAR_BATCH": task.batch.id, "PACECAR_TASK": task.name, "PACECAR_ATTEMPT": attempt}
     return metric_copies.globs(job, {**os.environ, **job.env, **task.variables(), **built_in})

@@ -30,7 +30,7 @@ def html(view: BatchView, time_left: str = "", score: str = "") -> str:
         shown |= dict.fromkeys(islice(ranges.each(tasks), _MAX_ROWS))
     indexes = sorted(islice(shown, _MAX_ROWS))
     facts = [view.phase(), view.kind.describe(view.state), show_duration(progress.elapsed(view)), time_left]
-    facts += [line for _, line in progress.search_lines(view)]
+    facts += [*(line for _, line in progress.search_lines(view)), view.staleness or ""]
     titles = "".join(f'<th style="text-align:left">{title}</th>' for title in ("task", "state", "progress", "run", ""))
     rows = "".join(_row(TaskView(view, index)) for index in indexes)
     return (

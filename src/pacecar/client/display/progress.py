@@ -102,6 +102,8 @@ class ProgressTracker:
     def waiting_reason(self) -> str:
         """Return why nothing is running, or nothing if a task is."""
         state = self.view.state
+        if stale := self.view.staleness:
+            return stale
         if state.cancelled:
             return "cancelling"
         if self.view.phase() == "held":

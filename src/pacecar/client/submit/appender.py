@@ -20,6 +20,7 @@ from pacecar.core.messages import BEAT_SECONDS
 from pacecar.core.plan import APPENDED
 from pacecar.core.terminal import one_line
 from pacecar.store import plans
+from pacecar.store.batch_view import mirror_of
 from pacecar.store.plans import Input
 from pacecar.supervisor import requests
 from pacecar.worker import pickling
@@ -82,7 +83,12 @@ class Appender:
     def cancel(self, tasks: list[int]) -> None:
         if self._journal:
             self._write(plans.CANCEL, journal.to_json(tasks))
-        if not self._journal:
+        if self._journal:
+            return
+        if mirror := mirror_of(self._folder):
+            mirror.update(insist=True)  # which sends the last inputs
+            mirror.ask("request", action="cancel", ids=tasks)
+        else:
             requests.post(self._folder, "cancel", ranges.pack(tasks))
 
     def beat(self) -> None:

@@ -133,6 +133,12 @@ def _parse_pool(given: Mapping[str, Any], name: str) -> Pool:
     unexpanded = declared.parse({key: written[key] for key in EXPANDED_AT_USE if key in written}).given_values()
     values |= {key: _texts_from(value, values[key]) for key, value in unexpanded.items() if key in values}
     values.pop("engine", None)
+    for key in ("host", "python") if engine == "inline" else ():
+        if key in values:
+            raise config_error(values[key], f"the inline pool runs in this process, so it has no `{key}`. Use `local`.")
+    for key in ("home", "ssh_options") if "host" not in values else ():
+        if key in values:
+            raise config_error(values[key], f"`{key}` is for a pool with a `host`. Add that, or remove `{key}`.")
     return Pool(str(engine), values.pop("workers", None), values)
 
 

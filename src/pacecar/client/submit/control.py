@@ -8,7 +8,7 @@ import re
 import shutil
 import time
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +19,13 @@ from pacecar.core import code_digests, ranges
 from pacecar.core.debug_log import Logger
 from pacecar.core.errors import ConfigError, PacecarError, warn
 from pacecar.core.folder import Folder
-from pacecar.core.plan import Override, Plan
+from pacecar.core.plan import Override, Plan, Pool
 from pacecar.core.ranges import Ranges
 from pacecar.core.state import CANCELLED, FAILED, FINAL, NAMES, OPEN, SKIPPED
 from pacecar.core.units import show_duration
 from pacecar.engines.registry import engine_class
 from pacecar.store import home, outdated, plans, readiness
-from pacecar.store.batch_view import BatchView
+from pacecar.store.batch_view import BatchView, mirror_of
 from pacecar.supervisor import launch, requests
 
 _log = Logger(__name__)
@@ -46,6 +46,10 @@ def request(view: BatchView, action: requests.Action, tasks: list[int] | None) -
     view.refresh()
     if view.ended:
         return True
+    if view.mirror:
+        applied = view.mirror.ask("request", action=action, ids=ids)
+        view.refresh(insist=True)
+        return bool(applied)
     with start.writing():
         _log.debug("asking the supervisor of batch %s to %s %s", view.id, action, tasks or "all its tasks")
         path = requests.post(view.folder, action, None if ids is None else ranges.pack(ids))
@@ -93,7 +97,7 @@ def retry(view: BatchView, tasks: list[int] | None, changes: dict[str, Any], dow
     `downstream` adds all that needs them. With no tasks given, it also adds what an earlier retry left outdated.
     """
     ids = _ids(view, tasks)
-    view.refresh()
+    view.refresh(insist=True)
     options = TaskOptions.parse(changes)
     chosen = ranges.where(view.state.codes, _UNPASSED) if ids is None else ranges.pack(view.plan.tasks_of(ids))
     if unended := ranges.where(view.state.codes, OPEN, chosen):
@@ -131,14 +135,19 @@ def repeat(view: BatchView, tasks: list[int], env: dict[str, str]) -> None:
 
 def resume(view: BatchView) -> bool:
     """Give an orphaned batch a supervisor, or reopen a cancelled one. Return False if it needs neither."""
-    view.refresh()
+    view.refresh(insist=True)
     if view.phase() == "cancelled":
         _revise(view, _resumable_plan(view), ranges.where(view.state.codes, (CANCELLED, SKIPPED)))
     elif view.orphaned or (view.ended and view.lost_passes()):
         _log.debug("batch %s gets a new supervisor, since it is %s", view.id, view.phase())
-        start.check(_resumable_plan(view))
-        with start.writing():
-            launch.detached(view.folder)
+        start.check(plan := _resumable_plan(view))
+        if view.mirror:
+            from pacecar.client.hosts import submit as on_host
+
+            on_host.restart(view.folder, plan)
+        else:
+            with start.writing():
+                launch.detached(view.folder)
         view.refresh()
     else:
         return False
@@ -186,16 +195,26 @@ def _apply(view: BatchView, plan: Plan, reopen: Ranges, stale: Ranges) -> None:
         new = replace(snapshot.add(view.folder, plan), reopen=reopen, reopen_unpassed=False)
         new = replace(new, outdated=stale, rejudge=[], revision=plan.revision + 1, created=time.time())
         start.save_revision(view, new)
-        launch.detached(view.folder)
+        if not view.mirror:
+            launch.detached(view.folder)
     start.await_revision(view, new.revision)
 
 
 def cancel_in_cluster(batch_id: str, pool_name: str) -> int:
     """Cancel a batch's cluster jobs by their labels, for when its folder is gone. Return how many there were."""
-    from pacecar.engines.cluster import Cluster  # a local map never loads this
-
     config = Config()
     pool = config.used[config.use(pool_name)]
+    if "host" not in pool.settings:
+        return cancel_jobs(batch_id, pool)
+    from pacecar.client.hosts import submit as on_host
+
+    link = on_host.log_in(on_host.host_of(config.used))
+    return int(link.ask("cancel_in_cluster", batch=batch_id, pool=asdict(pool)))
+
+
+def cancel_jobs(batch_id: str, pool: Pool) -> int:
+    from pacecar.engines.cluster import Cluster  # a local map never loads this
+
     engine = engine_class(pool.engine)(Folder(Path(os.devnull, batch_id)), pool)
     if not isinstance(engine, Cluster) or not re.fullmatch(r"[0-9a-f]{10}", batch_id):
         raise ConfigError("--pool takes a cluster's pool, and the batch's whole id, as in its jobs' names.")
@@ -213,7 +232,7 @@ def remove(view: BatchView, force: bool) -> None:
 def stop_for_removal(view: BatchView, force: bool) -> None:
     if view.phase() in ("running", "held") and not force:
         raise ConfigError(f"Batch {view.name} ({view.id}) is {view.phase()}. Cancel it first, or pass --force.")
-    if not view.ended:
+    if not view.ended and not (view.mirror and view.orphaned):  # its host sees to that
         try:
             cancel(view, None)  # an orphaned batch may have processes left
         except PacecarError:
@@ -221,7 +240,10 @@ def stop_for_removal(view: BatchView, force: bool) -> None:
                 raise
 
 
-def delete_folder(folder: Folder) -> None:
+def delete_folder(folder: Folder, here_only: bool = False) -> None:
+    """Delete a batch's folder, and first that on its host if it has one."""
+    if not here_only and home.is_batch(folder) and (mirror := mirror_of(folder)):
+        mirror.ask("remove")
     hidden = folder.path
     with contextlib.suppress(OSError):  # renamed first, so that nobody reads a half-deleted batch
         hidden = folder.path.rename(folder.path.with_name(f".{folder.id}"))

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from pacecar.client.submit import gate_options, recipients, search_options
+from pacecar.client.submit import environments, gate_options, recipients, search_options
 from pacecar.client.submit.config import Config, expand
 from pacecar.core import code_digests, settings
 from pacecar.core.plan import Alerting, FailureRule, HistoryGate, Job, Plan, Resources
@@ -93,6 +93,13 @@ class ExecutionOptions(Options):
     )
     env: dict[str, str] = option(
         settings.VARIABLES, "Environment variables, taken literally. They are stored.", default={}
+    )
+    python: str | None = option(
+        settings.PATH, "The Python for the tasks: a path or a command, or with `packages` a version such as 3.12."
+    )
+    packages: str | list[str] | None = option(
+        environments.PACKAGES,
+        "What uv installs in an environment for the tasks: a list, a requirements file, or a project with a uv.lock.",
     )
     secrets: list[str] = option(
         settings.list_of(settings.VARIABLE),
@@ -199,6 +206,7 @@ HINTS = {
     **did_you_mean("'workers'", "n_jobs", "max_workers", "num_workers", "processes", "concurrency", "parallelism"),
     **did_you_mean("'memory', as in memory='8G'", "mem", "mem_gb", "request_memory"),
     **did_you_mean("'timeout', as in timeout='90m'", "timeout_min", "time"),
+    **did_you_mean("'packages', as in packages=['numpy']", "pip", "requirements", "dependencies", "runtime_env"),
     **did_you_mean("'cpus'", "cpus_per_task", "num_cpus", "request_cpus"),
     **did_you_mean("'gpus'", "gpus_per_node", "num_gpus", "request_gpus"),
     **did_you_mean("'pool', as in pool='slurm'", "engine", "backend", "cluster", "executor"),
@@ -216,7 +224,9 @@ def make_job(name: str, tasks: range, options: ExecutionOptions, pool: str, cwd:
             raise config_error(
                 secret, f"{secret} is a secret, but `env` would store it. Export it in your shell instead."
             )
-    tracked = [os.path.normpath(os.path.join(cwd, path)) for path in (*code, *options.files)]
+    environment = environments.make(options.python, options.packages, cwd)
+    watched = (*code, *options.files, *(environment.files if environment else ()))
+    tracked = [os.path.normpath(os.path.join(cwd, path)) for path in watched]
     job = Job(
         name=name,
         start=tasks.start,
@@ -225,6 +235,7 @@ def make_job(name: str, tasks: range, options: ExecutionOptions, pool: str, cwd:
         pool=pool,
         resources=Resources(options.cpus, options.memory, options.gpus, options.resources, image=options.image),
         env=options.env,
+        environment=environment,
         timeout=options.timeout,
         stall=options.stall,
         grace=options.grace,

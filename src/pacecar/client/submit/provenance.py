@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from pacecar.core.errors import warn
+from pacecar.core.packages import installed
 from pacecar.core.plan import Source
 from pacecar.core.terminal import one_line
 
@@ -159,10 +160,4 @@ def _ci_url() -> str | None:
 
 
 def packages() -> dict[str, str]:
-    """Return the installed versions. They are read from folder names, which is far quicker than from metadata."""
-    versions = {"python": sys.version.split()[0]}
-    for folder in (entry for entry in sys.path if entry.endswith("-packages")):
-        with contextlib.suppress(OSError):
-            for match in filter(None, (re.fullmatch(r"(.+?)-(\d.*)\.dist-info", name) for name in os.listdir(folder))):
-                versions.setdefault(match[1].lower().replace("_", "-"), match[2])
-    return dict(sorted(versions.items()))
+    return installed(sys.version, sys.path)

@@ -126,7 +126,8 @@ class MapResume:
     def _same_code(self, task: int, was: int) -> bool:
         failed, job = TaskView(self.view, was), self.new.job(task)
         _, then = failed.as_it_ran(failed.attempts[-1])
-        return (then.digest, then.sources, then.env) == (job.digest, job.sources, job.env)
+        same_setting = (then.env, then.environment) == (job.env, job.environment)
+        return same_setting and (then.digest, then.sources) == (job.digest, job.sources)
 
     def _report(self, new: Plan) -> None:
         made_by = {plan.jobs[0].digest for plan in plans_of_passes(self.view, self.view.plan.span)}
@@ -135,7 +136,9 @@ class MapResume:
         code = "the function is unchanged" if same else "the function has changed"
         code += " since some of them were made" if kept and not same else ""
         stale = kept and kept == new.count and digest not in made_by and not new.reuse
-        self._print(new, kept, [code], stale="result" if stale else None)
+        other = other_environments(self.view, new) if kept else []
+        stale = stale or (other and kept == new.count and not new.reuse)
+        self._print(new, kept, [code, *other], stale="result" if stale else None)
 
     def _print(self, new: Plan, kept: int, changes: list[str], stale: str | None = None) -> None:
         failed = [was for _, was in self.earlier(ranges.each(new.rejudge)) if self.view.state.codes[was] == FAILED]
@@ -189,6 +192,12 @@ def report(view: BatchView, reused: str, changes: str, left: str, stale: str | N
 def plans_of_passes(view: BatchView, span: tuple[int, int]) -> Iterator[Plan]:
     """Return the revisions under which these tasks passed. The latest may have changed the code, and run nothing."""
     return map(view.plan_of, {view.state.workers[worker].revision for worker in _first_passes(view, span)})
+
+
+def other_environments(view: BatchView, new: Plan) -> list[str]:
+    """Return words for a resume's report, if results that it keeps were made with another Python or other packages."""
+    used = (plan.jobs[-1].environment for plan in plans_of_passes(view, view.plan.span))
+    return ["some were made in another environment"] * any(one != new.jobs[-1].environment for one in used)
 
 
 def age_of_results(view: BatchView) -> str:

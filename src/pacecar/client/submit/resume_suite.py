@@ -89,7 +89,7 @@ class SuiteResume(MapResume):
         if removed := self.old.count - len(self.old.tasks_of(map(new.id_of, range(new.count)))):
             changes.append(f"{plural(removed, 'task')} removed")
         unfinished = (TaskView(self.view, self._present[task]) for task in sorted(stale - passed))
-        if saved := [task.name for task in unfinished if task.cause != "gate" and any(task.checkpoint_dir.glob("*"))]:
+        if saved := [task.name for task in unfinished if task.cause != "gate" and task.has_checkpoint]:
             changes.append(f"the checkpoint of {_some(saved)} is set aside, where `--reuse` would have kept it")
         self._print(new, len(passed - stale), changes)
 

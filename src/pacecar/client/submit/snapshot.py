@@ -26,13 +26,13 @@ _NEVER = ("__pycache__", ".git")
 
 
 def _snapshot_jobs(plan: Plan) -> list[Job]:
-    return [job for job in plan.variants() if job.snapshot or is_remote(plan, job)]
+    return [job for job in plan.variants() if plan.in_snapshot(job) or is_remote(plan, job)]
 
 
 def check(plan: Plan) -> None:
     """Refuse a job whose folder or files lie outside what the snapshot will hold."""
     for job in _snapshot_jobs(plan):
-        for path in (job.cwd, *(os.path.join(job.cwd, name) for name in job.files)):
+        for path in (job.cwd, *(os.path.join(job.cwd, name) for name in job.all_files)):
             if not Path(os.path.normpath(path)).is_relative_to(plan.root):
                 raise ConfigError(
                     f"{job.name}: {os.path.normpath(path)} is outside {plan.root}, so it cannot be in the snapshot "
@@ -49,7 +49,7 @@ def add(folder: Folder, plan: Plan) -> Plan:
     root, entries = Path(plan.root), dict[str, Path]()
     for job in jobs:
         entries[os.path.relpath(job.cwd, root)] = Path(job.cwd) if os.path.isdir(job.cwd) else root
-        for path in (Path(os.path.normpath(Path(job.cwd, name))) for name in job.files):
+        for path in (Path(os.path.normpath(Path(job.cwd, name))) for name in job.all_files):
             entries |= {name: file for file, name in archives.walk(path, os.path.relpath(path, root))}
         beside = job.call.path[0] if job.call and job.call.path else None
         for path in map(Path, job.sources) if beside else ():

@@ -14,10 +14,11 @@ from typing import TYPE_CHECKING
 from pacecar.client.submit import provenance, snapshot
 from pacecar.core import database_url, journal
 from pacecar.core.debug_log import Logger
-from pacecar.core.errors import ConfigError, PacecarError, cannot_write, warn
+from pacecar.core.errors import ConfigError, HostError, NeverStarted, PacecarError, cannot_write, warn
 from pacecar.core.folder import Folder
-from pacecar.core.plan import VARIABLE, Command, Plan
+from pacecar.core.plan import VARIABLE, Command, Host, Plan
 from pacecar.core.settings import config_error
+from pacecar.engines.base import Request
 from pacecar.engines.registry import engine_class
 from pacecar.store import home, plans
 from pacecar.store.batch_view import BatchView
@@ -57,18 +58,44 @@ def check(plan: Plan, tools: bool = True) -> None:
     for name in plan.secrets:
         if not os.environ.get(name):
             raise config_error(name, f"the secret {name} is not set. Export it first: its value is never stored.")
+    places = {name: Host.of(name, pool).place if "host" in pool.settings else "" for name, pool in plan.pools.items()}
+    if len(set(places.values())) > 1:
+        listed = ", ".join(f"{name} is on {place or 'this machine'}" for name, place in places.items())
+        raise ConfigError(f"A batch's pools must share one host and home, but {listed}. Use a batch for each.")
+    snapshot.check(plan)
+    if plan.host:
+        from pacecar.client.hosts import submit as on_host  # a local map never loads this
+
+        on_host.check(plan, tools)
+    else:
+        check_pools(plan, tools)
+
+
+def check_pools(plan: Plan, tools: bool) -> None:
+    """Refuse a plan whose workers could never be started from this machine."""
     for name in VARIABLE.findall(repr(list(plan.pools.values()))):
         if name not in os.environ:
             raise config_error(name, f"a pool uses ${{env:{name}}}, which is not set. Export it: it is never stored.")
-    snapshot.check(plan)
     for job in plan.variants():
         pool = plan.pools[job.pool]
         try:
+            if job.environment and pool.engine == "inline":
+                raise ValueError('the inline pool runs in this process, with its packages. Use pool="local"')
             engine_class(pool.engine).check(pool, job)
             if tools:
                 engine_class(pool.engine).check_tools(pool)
         except ValueError as error:
             raise config_error(job.name, f"{job.name}: {error}.") from None
+
+
+def rendered(plan: Plan) -> dict[str, str]:
+    """Return what this machine would submit for a task of each job. They differ only in the worker's id."""
+    folder, texts = Folder(home.home() / "batches" / "batch-id"), {}
+    for job in plan.jobs:
+        pool = plan.pools[job.pool].expanded(lambda name: f"<{name}>")  # it may be a secret
+        if text := engine_class(pool.engine)(folder, pool).preview(Request("1-1", job, plan.secrets)):
+            texts[job.name] = text
+    return texts
 
 
 @contextlib.contextmanager
@@ -104,8 +131,12 @@ def find_earlier(name: str, named: bool, resume: bool, oneshot: bool = False) ->
     """Return the latest batch of this name, if the user chose the name. One-shots and other runs are kept apart."""
     if resume and not named:
         raise ConfigError("resume=True needs a name, by which to find the batch. Add name=...")
-    views = (BatchView(header) for header in (home.headers() if named else ()) if header.name == name)
-    return next((view for view in views if not resume or view.plan.oneshot == oneshot), None)
+    for header in (header for header in (home.headers() if named else ()) if header.name == name):
+        with contextlib.suppress(NeverStarted):
+            if (view := BatchView(header)).plan.oneshot == oneshot or not resume:
+                view.refresh(insist=resume)
+                return view
+    return None
 
 
 def report_fresh_start(name: str, earlier: BatchView | None, resume: bool) -> None:
@@ -120,13 +151,19 @@ def begin(submission: Submission) -> BatchView:
     """Create the batch's folder, and start its supervisor."""
     _log.debug("submitting the %s %r, of %d tasks", submission.kind, submission.name, submission.plan.count)
     folder, plan = home.new_folder(), submission.plan
-    with contextlib.nullcontext() if plan.inline else launch.detached_after(folder, list(plan.pools.values())):
+    elsewhere = plan.inline or plan.host
+    with contextlib.nullcontext() if elsewhere else launch.detached_after(folder, plan, [*plan.pools.values()]):
         try:
-            plans.save(folder, _store(folder, submission, plan))
+            plans.save(folder, plan := _store(folder, submission, plan))
             journal.replace(folder.packages, journal.to_json(provenance.packages()))
             home.write_header(folder, submission.name, submission.kind, reporting.CURRENT.get().batch_id())
-        except BaseException:
-            shutil.rmtree(folder.path, ignore_errors=True)
+            if plan.host:
+                from pacecar.client.hosts import submit as on_host
+
+                on_host.begin(folder, plan)
+        except BaseException as error:
+            if not (home.is_batch(folder) and isinstance(error, HostError | KeyboardInterrupt)):  # it may have started
+                shutil.rmtree(folder.path, ignore_errors=True)
             raise
     if plan.inline:
         _launch(folder, submission)
@@ -136,7 +173,7 @@ def begin(submission: Submission) -> BatchView:
 def revise(view: BatchView, submission: Submission, plan: Plan, previous: Plan | None = None) -> None:
     """Store `plan` as the batch's next revision, with the inputs that its blocks lack, and wait until it applies."""
     save_revision(view, _store(view.folder, submission, plan), previous)
-    if not (submission.channel and submission.channel.offer(submission.memory)):
+    if not (plan.host or (submission.channel and submission.channel.offer(submission.memory))):
         _launch(view.folder, submission)
     await_revision(view, plan.revision)
 
@@ -161,7 +198,16 @@ def _launch(folder: Folder, submission: Submission) -> None:
 
 
 def save_revision(view: BatchView, plan: Plan, previous: Plan | None = None) -> None:
+    """Store a revision. A host also starts its supervisor, in the same request, so that a cut link cannot part them."""
     _log.debug("batch %s gets revision %d, of %d tasks; it reopens %s", view.id, plan.revision, plan.count, plan.reopen)
+    if (place := view.mirror and view.mirror.host.place) != (plan.host and plan.host.place):
+        fix = "Use a pool that is there too, or start afresh"
+        raise ConfigError(f"Batch {view.name} ({view.id}) lives on {place or 'this machine'}, and cannot move. {fix}.")
+    if plan.host:
+        from pacecar.client.hosts import submit as on_host
+
+        on_host.revise(view.folder, plan, previous)
+        return
     try:
         plans.save(view.folder, plan, previous)
     except FileExistsError:

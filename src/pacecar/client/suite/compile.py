@@ -33,7 +33,7 @@ from pacecar.worker.context import TASK_VARIABLES
 
 _REMEMBERED = (
     *("vars", "smoke", "env", "secrets", "files", "snapshot", "timeout", "stall"),
-    *("pool", "cpus", "gpus", "memory", "resources", "nodes", "image"),
+    *("pool", "cpus", "gpus", "memory", "resources", "nodes", "image", "python", "packages"),
 )
 
 

@@ -51,7 +51,7 @@ class CommandDriver(Driver):
 
     def start(self, assignment: Assignment, granted: float) -> None:
         (task,), (number,), (payload,) = assignment.tasks, assignment.attempts, assignment.inputs
-        self.attempt = LiveAttempt(self.context, task, number, granted)
+        self.attempt = self.context.opened.pop(task, None) or LiveAttempt(self.context, task, number, granted)
         self.worker.outbox.flush(busy=True)  # on record before it can have any effect
         output, checkpoint = self.worker.folder.output(task, number), self.worker.folder.checkpoint(task)
         output.mkdir(parents=True, exist_ok=True)

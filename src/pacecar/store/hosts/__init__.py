@@ -1,0 +1,1 @@
+"""Reads a batch that lives on another machine, through a local copy of its folder."""
