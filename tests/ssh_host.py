@@ -15,6 +15,8 @@ from helpers import role_of, until
 
 ADDRESS, LAPTOP = "10.78.0.1", "10.78.0.2"  # they exist only inside these namespaces
 SHELLS = {"root": "/bin/bash", "fishy": "/usr/bin/fish", "seashell": "/usr/bin/tcsh", "switcher": "/bin/bash"}
+SHELLS["careful"] = "/bin/sh"  # who must also give the password
+PASSWORD = "123456"
 SSHD = "/usr/sbin/sshd"
 
 _BOOT = """
@@ -37,6 +39,10 @@ UsePAM no
 PasswordAuthentication no
 KbdInteractiveAuthentication no
 Banner {top}/banner
+PermitRootLogin yes
+Match User careful
+  PasswordAuthentication yes
+  AuthenticationMethods publickey,password
 """
 _CLIENT = """
 Host gpubox
@@ -77,9 +83,14 @@ class SshHost:
 
     def cut(self):
         self.run(f"ip addr del {ADDRESS}/24 dev to-laptop")
+        self._forget_neighbours()
 
     def mend(self):
         self.run(f"ip addr replace {ADDRESS}/24 dev to-laptop")
+        self._forget_neighbours()
+
+    def _forget_neighbours(self):
+        _run("nsenter", "--net", "-t", self._laptop, "ip", "neighbour", "flush", "all")
 
     def hang_up(self):
         """End the laptop's ssh processes, as a restart would."""
@@ -115,7 +126,8 @@ def _write_files(top, profile):
     for name in ("host_key", "key"):
         _run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", top / name)
     others = [line for line in Path("/etc/passwd").read_text().splitlines() if not line.startswith("root:")]
-    users = [f"{user}:*:0:0::{top}/homes/{user}:{shell}" for user, shell in SHELLS.items()]
+    hashed = _run("openssl", "passwd", "-6", PASSWORD).strip()
+    users = [f"{user}:{hashed}:0:0::{top}/homes/{user}:{shell}" for user, shell in SHELLS.items()]
     banner = "echo Welcome to the lab; echo 'Mind the quota' >/dev/stderr\n"
     files = {
         "passwd": "\n".join([*users, *others, ""]),

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import ssh_host
 from helpers import cli, commit, json_of, start_cli, status, suite, tasks, until, write
 
 import pacecar
@@ -35,7 +36,9 @@ def test_a_map_runs_there_with_the_working_folder(host, monkeypatch):
     assert not (host.top / "homes/root").exists()
 
 
-@pytest.mark.parametrize(("user", "shell"), [("root", "bash"), ("fishy", "fish"), ("seashell", "tcsh"), ("switcher", "fish")])
+@pytest.mark.parametrize(
+    ("user", "shell"), [("root", "bash"), ("fishy", "fish"), ("seashell", "tcsh"), ("switcher", "fish")]
+)
 def test_any_login_shell_works_and_gives_its_environment(host, user, shell):
     pool = host.pool(host=f"{user}@gpubox")
     assert pacecar.map(lambda name: os.environ[name], ["FROM_LOGIN"], pool=pool).results() == [shell]
@@ -71,6 +74,18 @@ def test_commands_share_one_login_and_open_no_port(host):
     assert host.logins() == before + 1
     assert host.listening_on_laptop() == ""
     assert not host.path(f".pacecar/batches/{batch.id}").exists()
+
+
+def test_a_jump_host_applies_and_a_second_factor_is_asked_for_once(host, monkeypatch, tmp_path):
+    asker = write(tmp_path / "ask", f"#!/bin/sh\necho asked >>{tmp_path}/prompts; echo {ssh_host.PASSWORD}\n")
+    asker.chmod(0o755)
+    monkeypatch.setenv("SSH_ASKPASS", str(asker))
+    monkeypatch.setenv("SSH_ASKPASS_REQUIRE", "force")
+    pool = host.pool(host="careful@127.0.0.1", ssh_options=[*host.options, "-J", "gpubox", "-oHostKeyAlias=10.78.0.1"])
+    batch = pacecar.map(abs, [-1], pool=pool)
+    cli("wait", batch.id, cold=True)
+    cli("rm", batch.id, cold=True)
+    assert (tmp_path / "prompts").read_text() == "asked\n"
 
 
 def test_the_batch_outlives_the_laptop_and_is_followed_and_controlled_from_it(host):
@@ -189,10 +204,11 @@ def test_history_has_the_runs_and_what_is_accepted_here_counts_there(host):
     commit()
     cli("run", status=1)
     assert "bench" in cli("history", "work").stdout
-    cli("accept", "last", "bench")
+    cli("accept", "work", "bench")
     cli("run")
     assert tasks()["bench"]["gates"][0]["status"] == "pass"
-    cli("accept", "--undo", json_of("ls", "-n", 1)["name"], "bench") if False else None
+    cli("accept", "--undo", "work", "bench")
+    cli("run", status=1)
 
 
 def test_a_second_submission_sends_only_what_changed(host):
@@ -212,11 +228,11 @@ def test_an_executor_a_search_and_an_evaluation_run_there(host):
         assert executor.submit(len, os.urandom(1_000_000)).result() == 1_000_000
         assert executor.submit(lambda: os.uname().nodename).result() == "gpubox"
 
-    search = pacecar.search(lambda params: params["x"], {"x": [3, 1, 2]}, metric="result", better="lower", pool="box")
+    search = pacecar.search(lambda params: params["x"], {"x": [3, 1, 2]}, minimize="result", sampler="grid", pool="box")
     assert search.best().params.x == 1
 
     rows = [{"n": number} for number in range(4)]
-    done = pacecar.evaluate(lambda row: "x" * 300_000 * row["n"], rows, lambda row, out: len(out) > 0, pool="box")
+    done = pacecar.evaluate(rows, lambda row: "x" * 300_000 * row["n"], lambda row, out: len(out) > 0, pool="box")
     assert done.score == 0.75
     assert sorted(len(sample.output) for sample in done.samples) == [0, 300_000, 600_000, 900_000]
 

@@ -76,13 +76,15 @@ def submission(view: BatchView, old: Plan, request: EvalRequest) -> Submission:
     timed_out = moved(_timed_out(view)) if request.options.on_timeout_score is not None else set()
     kept = (moved(ranges.each(ranges.where(view.state.codes, [PASSED], [view.plan.span]))) - again) | timed_out
     scored = sum(map(new.is_scoring, kept))
-    _report(view, old, request, len(kept) - scored, scored, new_scorer)
+    _report(view, old, new, request, len(kept) - scored, scored, new_scorer)
     again.update(set(range(*new.span)) - kept if timed_out else ())
     made.plan = replace(new, reopen=ranges.pack(again), reopen_unpassed=not timed_out)
     return made
 
 
-def _report(view: BatchView, old: Plan, request: EvalRequest, rolled: int, scored: int, new_scorer: bool) -> None:
+def _report(
+    view: BatchView, old: Plan, new: Plan, request: EvalRequest, rolled: int, scored: int, new_scorer: bool
+) -> None:
     """Say what is reused, or refuse if changed code would have nothing to run on."""
     made_by, identity = _made_by(view) or [old], request.identity
     digests = (config_of(plan).digest or plan.jobs[-2].digest for plan in made_by)
@@ -102,6 +104,7 @@ def _report(view: BatchView, old: Plan, request: EvalRequest, rolled: int, score
         changes += f"; the model's {', '.join(settings)} changed"
     elif rolled and all(same) and any(plan.jobs[-2].digest != identity.digest for plan in made_by):
         changes += "; the server's address has changed, and is taken to serve the same model"
+    changes = "; ".join([changes, *resume.other_environments(view, new)])
     reused = f"{plural(rolled, 'rollout')} and {plural(scored, 'score')}{resume.age_of_results(view)}"
     resume.report(view, reused, changes, plural(left, "rollout"), "rollout" if stale else None)
 

@@ -24,7 +24,8 @@ _IDLE_SECONDS = 600.0  # a client that lost its network says nothing, and one th
 
 def main(facts: dict[str, Any], home_path: str) -> None:
     os.environ["PACECAR_HOME"] = os.path.abspath(os.path.expanduser(home_path))
-    for name in ("PACECAR_PYTHON", "PACECAR_START"):
+    # With SSH_CLIENT, each task's bash would read .bashrc again, which may print or put another Python first.
+    for name in ("PACECAR_PYTHON", "PACECAR_START", "SSH_CLIENT"):
         os.environ.pop(name, None)
     with open(os.dup(0), "rb") as requests, open(os.dup(1), "wb") as replies, contextlib.suppress(BrokenPipeError):
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

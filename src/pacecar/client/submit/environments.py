@@ -15,6 +15,7 @@ from pacecar.core.settings import Parser, config_error
 
 _TYPE = "str | os.PathLike[str] | Sequence[str]"
 _INCLUDE = re.compile(r"(?:-[rc]|--requirement|--constraint)[ =]*(.+)")
+_LOCKED_FOLDER = re.compile(r'(?m)^source = \{ (?:editable|directory) = "(.*?)"')
 _LOCAL = re.compile(r"(?:(?:-e|--editable)[ =]*|[\w.\[\],-]+ *@ *)?(?:file:(?://)?|(?=[./~])|(?=[\w.-]+/))([^;\[]+)")
 
 
@@ -34,9 +35,7 @@ def make(python: str | None, wanted: str | list[str] | None, cwd: str) -> Enviro
         raise config_error(python, f"python: {python} is a version, and not a program. {fix}.")
     environment = Environment(python and str(python))
     if isinstance(wanted, list):
-        for item in (
-            item for item in wanted if item.startswith("-") or item.endswith((".txt", ".in", ".toml", ".lock"))
-        ):
+        for item in (item for item in wanted if re.search(r"^-|\.(txt|toml|lock)$", item)):
             raise config_error(item, f"packages: {str(item)!r} is no package. For a file, give its path, not a list.")
         files = [file for item in wanted for file in _files_named(item, Path(cwd), cwd, [])]
         environment = replace(environment, source="list", packages=list(map(str, wanted)), files=_names(files, cwd))
@@ -64,9 +63,7 @@ def _from_path(environment: Environment, wanted: str, cwd: str) -> Environment:
         fix = "Run `uv lock` there, or name a requirements file"
         raise config_error(wanted, f"packages: {os.path.normpath(project)} has no {lacking[-1]}. {fix}.")
     files += [pin for pin in [project / ".python-version"] if pin.is_file()]
-    folders = [
-        project / name for name in re.findall(r'(?m)^source = \{ (?:editable|directory) = "(.*)"', _text(files[1]))
-    ]
+    folders = [project / name for name in _LOCKED_FOLDER.findall(_text(files[1]))]
     roots = [folder / "src" if (folder / "src").is_dir() else folder for folder in folders]
     return replace(environment, source="project", files=_names(files, cwd), path=_names(roots, cwd))
 

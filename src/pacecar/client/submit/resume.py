@@ -135,9 +135,8 @@ class MapResume:
         same = (made_by or {self.old.jobs[0].digest}) == {digest}
         code = "the function is unchanged" if same else "the function has changed"
         code += " since some of them were made" if kept and not same else ""
-        stale = kept and kept == new.count and digest not in made_by and not new.reuse
-        other = other_environments(self.view, new) if kept else []
-        stale = stale or (other and kept == new.count and not new.reuse)
+        other = other_environments(self.view, new)
+        stale = kept and kept == new.count and (digest not in made_by or other) and not new.reuse
         self._print(new, kept, [code, *other], stale="result" if stale else None)
 
     def _print(self, new: Plan, kept: int, changes: list[str], stale: str | None = None) -> None:

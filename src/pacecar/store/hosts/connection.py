@@ -114,6 +114,8 @@ class Connection:
                 with self._lock:
                     self.close()
                     self._session = session
+                    if _connections.get(self.host) is not self:  # it was closed meanwhile
+                        self.close()
             except HostError as error:
                 self._failure = error
             finally:
