@@ -224,3 +224,16 @@ def bring_history(values, metric="speed", name="nightly", task="job"):
     days = enumerate(values, -len(values))
     rows = [json.dumps({"date": int(time.time()) + day * 86400, metric: value}) for day, value in days]
     cli("import", write("../past.jsonl", "\n".join(rows)), "--name", name, "--task", task)
+
+
+def wheel(folder, name, version, code=""):
+    import zipfile
+
+    stem = f"{name}-{version}"
+    folder.mkdir(exist_ok=True)
+    with zipfile.ZipFile(path := folder / f"{stem}-py3-none-any.whl", "w") as out:
+        out.writestr(f"{name}.py", f"VERSION = {version!r}\n{code}")
+        out.writestr(f"{stem}.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
+        out.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        out.writestr(f"{stem}.dist-info/RECORD", "")
+    return path

@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
 # Installs the programs that tests drive: a terminal, ps, git, a C compiler, bubblewrap, PostgreSQL, PgBouncer,
-# systemd, two browsers, nginx, and User-Mode Linux, whose kernel has an NFS server and client.
+# systemd, two browsers, nginx, sshd, two more shells, and User-Mode Linux, whose kernel has an NFS server and client.
 set -euo pipefail
 PATH=$PATH:/usr/sbin
 missing=()
 for pair in tmux:tmux ps:procps git:git cc:gcc bwrap:bubblewrap chromium:chromium firefox-esr:firefox-esr \
-  nginx:nginx-light ip:iproute2 kmod:kmod linux.uml:user-mode-linux pgbouncer:pgbouncer systemctl:systemd; do
+  nginx:nginx-light ip:iproute2 kmod:kmod linux.uml:user-mode-linux pgbouncer:pgbouncer systemctl:systemd \
+  sshd:openssh-server fish:fish tcsh:tcsh openssl:openssl; do
   command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}")
 done
 compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || command -v initdb >/dev/null || missing+=(postgresql)

@@ -111,12 +111,14 @@ class SshHost:
     def listening_on_laptop(self):
         return _run("nsenter", "--net", "-t", self._laptop, "ss", "-Hltun")
 
-    def kill_supervisors(self):
+    def processes(self, role):
         import psutil
 
-        for process in psutil.Process(self._init).children(recursive=True):
-            if role_of(process) == "supervisor":
-                process.kill()
+        return [one for one in psutil.Process(self._init).children(recursive=True) if role_of(one) == role]
+
+    def kill_supervisors(self):
+        for process in self.processes("supervisor"):
+            process.kill()
 
     def logins(self):
         return (self.top / "sshd.log").read_text().count("Accepted publickey")

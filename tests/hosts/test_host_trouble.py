@@ -41,7 +41,7 @@ def test_a_login_that_fails_names_its_cause_and_its_fix(host, tmp_path):
     known.write_text(other := f"10.78.0.1 {(host.top / 'key.pub').read_text()}")
     changed = refusal(with_option(f"UserKnownHostsFile={known}"))
     assert "The host key of gpubox has changed" in changed
-    assert f"ssh-keygen -f " in changed
+    assert "ssh-keygen -f " in changed
     assert known.read_text() == other
     assert "Connection refused" in refusal(with_option("Port=23"))
     assert "ssh refuses the settings for gpubox" in refusal(with_option("Prot=22"))

@@ -250,7 +250,7 @@ def test_doctor_checks_the_host_and_installs_this_version_there(host, home):
     pool = pacecar.core.strict_json.dumps(host.pool(python="~/env/bin/python"))
     suite(f"pools: {{bare: {pool}}}\njobs: {{a: {{run: 'true', pool: bare}}}}")
     offer = "pacecar doctor --pool bare --install"
-    assert f"/env/bin/python has no pacecar. To install this one" in cli("run", status=None).stderr
+    assert "/env/bin/python has no pacecar. To install this one" in cli("run", status=None).stderr
     assert offer in cli("doctor", "--pool", "bare", status=1).stdout
     assert "ran on bare" in cli(*offer.split()[1:]).stdout
     assert host.path("env/bin/pacecar").exists()

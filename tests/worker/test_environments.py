@@ -4,26 +4,14 @@ import os
 import subprocess
 import sys
 import time
-import zipfile
 from pathlib import Path
 
 import pytest
-from helpers import cli, json_of, suite, tasks, until, write
+from helpers import cli, json_of, suite, tasks, until, wheel, write
 
 import pacecar
 
 pytestmark = pytest.mark.slow
-
-
-def wheel(folder, name, version, code=""):
-    stem = f"{name}-{version}"
-    folder.mkdir(exist_ok=True)
-    with zipfile.ZipFile(path := folder / f"{stem}-py3-none-any.whl", "w") as out:
-        out.writestr(f"{name}.py", f"VERSION = {version!r}\n{code}")
-        out.writestr(f"{stem}.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
-        out.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        out.writestr(f"{stem}.dist-info/RECORD", "")
-    return path
 
 
 @pytest.fixture(autouse=True)
