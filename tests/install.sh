@@ -22,7 +22,7 @@ echo "create_main_cluster = false" >/etc/postgresql-common/createcluster.d/pacec
 apt-get update -qq
 DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" libc6-dev fonts-dejavu-core >/dev/null
 # These packages have no such setting, and start a server where they can.
-for pair in pgbouncer:pgbouncer nginx:nginx-light; do
+for pair in pgbouncer:pgbouncer nginx:nginx-light ssh:openssh-server; do
   if [[ " ${missing[*]} " = *" ${pair#*:} "* ]]; then
     invoke-rc.d "${pair%:*}" stop || true
     update-rc.d "${pair%:*}" disable

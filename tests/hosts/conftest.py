@@ -13,7 +13,7 @@ from pacecar.store.hosts import connection
 def sshd(tmp_path_factory):
     if not ssh_host.is_possible():
         pytest.skip("it needs root and sshd, which tests/install.sh installs")
-    with ssh_host.running(hidden=tmp_path_factory.getbasetemp()) as running:
+    with ssh_host.running(tmp_path_factory.getbasetemp(), profile="export CUDA_VISIBLE_DEVICES=0,1") as running:
         yield running
 
 

@@ -74,7 +74,7 @@ def test_a_full_disk_there_starts_nothing(host):
 def test_what_could_never_run_there_is_refused_by_what_the_host_has(host):
     suite("jobs: {a: {run: 'true', pool: box}, b: {run: 'true'}}")
     assert "box is on gpubox:~/.pacecar, local is on this machine" in cli("run", status=2).stderr
-    with pytest.raises(pacecar.ConfigError, match="On gpubox: abs: it asks for 9 GPUs, but the pool has 0"):
+    with pytest.raises(pacecar.ConfigError, match="On gpubox: abs: it asks for 9 GPUs, but the pool has 2"):
         pacecar.map(abs, [1], pool="box", gpus=9)
     with pytest.raises(pacecar.ConfigError, match="the inline pool runs in this process, so it has no `host`"):
         pacecar.map(abs, [1], pool={"engine": "inline", "host": "gpubox"})
