@@ -11,9 +11,9 @@ from pathlib import Path
 from harness import PACECAR, Table, show
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
-import ssh_host  # noqa: E402
+import ssh_host
 
-from pacecar.core import strict_json  # noqa: E402
+from pacecar.core import strict_json
 
 LINES, FILES, MB = 50, 10_000, 100
 # Both machines have one clock. The pause is out of step with every poll.

@@ -69,6 +69,7 @@ def test_a_full_disk_there_starts_nothing(host):
     line = refusal(host.pool(home="~/small"))
     assert "On gpubox: the disk that holds" in line
     assert "/small is full" in line
+    assert not list(host.path("small/blocks").iterdir())
 
 
 def test_what_could_never_run_there_is_refused_by_what_the_host_has(host):

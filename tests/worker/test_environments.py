@@ -137,6 +137,18 @@ def test_a_locked_project_runs_todays_code_in_one_environment(home):
     assert "uv lock" in tasks()["a"]["reason"]
 
 
+def test_gc_deletes_an_unused_environment_but_not_while_a_task_may_run_in_it(home):
+    suite("jobs: {a: {run: 'echo up; sleep 600', packages: [gadget]}}")
+    batch = pacecar.run("pacecar.yaml")
+    until(lambda: "up" in batch[0].logs().split())
+    cli("gc", "--older-than", "0s")
+    batch.cancel()
+    cli("gc", "--older-than", "1h")
+    assert len(builds(home)) == 1
+    assert "(an environment)" in cli("gc", "--older-than", "0s").stdout
+    assert builds(home) == []
+
+
 def test_a_wheel_that_is_rebuilt_gets_a_new_environment():
     for answer in (1, 2):
         path = wheel(Path("dist"), "thing", "1.0", f"ANSWER = {answer}")

@@ -71,17 +71,26 @@ def rm(batch: tuple[str, ...], force: bool, copy_only: bool, as_json: bool) -> N
 @click.option("--dry-run", is_flag=True, help="Only list them.")
 @arguments.as_json
 def gc(older_than: str, keep: int, dry_run: bool, as_json: bool) -> None:
-    """Delete old batches. Never one that runs, or is orphaned."""
-    from pacecar.client.submit import control
+    """Delete old batches. Never one that runs, or is orphaned.
+
+    It also deletes the environments and uploaded files that have been unused for as long.
+    """
+    from pacecar.client.submit import caches, control
     from pacecar.core import settings
     from pacecar.core.units import plural, show_size
 
-    removed, freed = [], 0
-    for folder, name in list(control.garbage(settings.parse(settings.DURATION, older_than, "--older-than"), keep)):
+    removed, freed, seconds = [], 0, settings.parse(settings.DURATION, older_than, "--older-than")
+    for path in list(caches.unused(seconds)):
+        freed += (size := control.size_of(path))
+        if path.is_dir() and not as_json:
+            print(f"{path.name}  (an environment)  {show_size(size)}")
+        if not dry_run:
+            caches.delete(path)
+    for folder, name in list(control.garbage(seconds, keep)):
         if name and not dry_run and (problem := _record_in_history(folder)):
             arguments.note(f"pacecar: {name} ({folder.id}) is kept until history has it. {problem}")
             continue
-        size = control.size_of(folder)
+        size = control.size_of(folder.path)
         try:
             if not dry_run:
                 control.delete_folder(folder)

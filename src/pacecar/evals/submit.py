@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from pacecar.client.submit import start
+from pacecar.client.submit import control, start
 from pacecar.client.submit.resume import refuse_other_kind, with_ids
 from pacecar.client.submit.start import Submission
 from pacecar.core import ranges
@@ -145,9 +145,4 @@ def _scored(one: Round, evaluation: int) -> Round:
 
 def _delete_old_outputs(view: BatchView, keep: int) -> None:
     if kept := view.plan.rounds_of(view.plan.current[0].evaluation - keep + 1):
-        folder = view.folder.result(0, 0).parent
-        for name in os.listdir(folder) if folder.exists() else ():
-            task = name.partition(".")[0]  # other programs leave files here too, such as NFS's .nfs0001
-            if task.isdecimal() and int(task) < kept[0].start:
-                with contextlib.suppress(FileNotFoundError):
-                    os.unlink(f"{folder}/{name}")
+        control.delete_results(view, kept[0].start)

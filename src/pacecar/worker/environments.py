@@ -18,11 +18,12 @@ import sysconfig
 from pathlib import Path
 from typing import TypedDict
 
-from pacecar.core import journal, nfs, packages
+from pacecar.core import nfs, packages
 from pacecar.core.errors import PacecarError, cannot_write
 from pacecar.core.plan import Environment
 from pacecar.core.terminal import one_line
 
+BUILT = "pacecar-built"  # in a whole environment. It is touched at each use, for `gc`
 _PROBE = "import json, sys; print('\\n' + json.dumps([sys.version, sys.path]))"
 
 
@@ -85,7 +86,7 @@ def _built(top: Path, environment: Environment, python: str | None) -> Path:
         key = _key(packages.digest(environment, "."), python, base, sysconfig.get_platform(), _libc())
     except OSError as error:
         raise PacecarError(f"its `packages` need {error.filename}: {error.strerror}") from None
-    venv, done = top / key, top / key / "pacecar-built"
+    venv, done = top / key, top / key / BUILT
     top.mkdir(0o700, parents=True, exist_ok=True)
     with (top / f"{key}.lock").open("a") as lock:
         try:
@@ -99,7 +100,7 @@ def _built(top: Path, environment: Environment, python: str | None) -> Path:
             shutil.rmtree(venv, ignore_errors=True)
             for command in _commands(environment, python, venv):
                 _run([_uv(), "--quiet", "--color=never", *command], "uv could not build its environment", lock.fileno())
-            journal.replace(done, b"")
+        done.touch()
     return venv
 
 

@@ -14,7 +14,7 @@ from pacecar.automation.host_server.files import folder_of, view_of
 from pacecar.client.hosts.blocks import BlockStore
 from pacecar.client.submit import control, provenance, start
 from pacecar.core import database_url, journal
-from pacecar.core.errors import ConfigError, PacecarError
+from pacecar.core.errors import ConfigError, PacecarError, is_disk_full
 from pacecar.core.folder import SUBFOLDERS, Folder
 from pacecar.core.messages import unpack_blobs
 from pacecar.core.plan import Plan, Pool
@@ -32,6 +32,17 @@ def _exported(secrets: dict[str, str]) -> Iterator[None]:
     finally:
         os.environ.clear()
         os.environ.update(before)
+
+
+@contextlib.contextmanager
+def _block_store() -> Iterator[BlockStore]:
+    store = BlockStore()
+    try:
+        yield store
+    except OSError as error:
+        if is_disk_full(error):  # what only saves time must not keep the user's other work from writing
+            store.clear(unused_for=0)
+        raise
 
 
 class Actions:
@@ -62,9 +73,9 @@ class Actions:
         return BlockStore().missing(lists)
 
     def store_blocks(self, data: bytes) -> None:
-        store = BlockStore()
-        for block in unpack_blobs(data):
-            store.add(block)
+        with _block_store() as store:
+            for block in unpack_blobs(data):
+                store.add(block)
 
     def create(self, batch: str) -> None:
         if (folder := folder_of(batch)).host.exists():
@@ -88,8 +99,9 @@ class Actions:
                 os.fsync(file.fileno())
 
     def store_snapshot(self, batch: str, name: str, lists: list[str]) -> None:
-        (store := BlockStore()).assemble(lists, folder_of(batch).submitted(name))
-        store.clear_old()
+        with _block_store() as store:
+            store.assemble(lists, folder_of(batch).submitted(name))
+            store.clear()
 
     def store_decisions(self, sender: str, name: str, rows: dict[str, list[dict[str, Any]]]) -> None:
         from pacecar.history import database, decisions
@@ -123,6 +135,9 @@ class Actions:
             control.remove(view_of(batch), force=True)
         else:
             control.delete_folder(folder)
+
+    def delete_results(self, batch: str, before: int) -> None:
+        control.delete_results(view_of(batch), before)
 
     def cancel_in_cluster(self, batch: str, pool: dict[str, Any]) -> int:
         return control.cancel_jobs(batch, Pool(**pool))

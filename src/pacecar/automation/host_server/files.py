@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pacecar.core import archives, journal
+from pacecar.core import archives, journal, nfs
 from pacecar.core.errors import PacecarError
 from pacecar.core.folder import Folder
 from pacecar.core.messages import pack_blobs
@@ -42,7 +42,10 @@ def _views(batch: str) -> BatchView:
 
 
 def _entries(folder: Folder, paths: Iterator[Path]) -> Iterator[Entry]:
+    networked = nfs.is_networked(folder.path)
     for path in paths:
+        if networked:  # or its size may be a minute old
+            nfs.refresh(path)
         with contextlib.suppress(OSError):
             if stat.S_ISREG((found := path.stat()).st_mode):
                 yield Entry(folder.name_of(path), found.st_size, found.st_mtime_ns, found.st_ino)
@@ -56,13 +59,7 @@ class Files:
     def changes(self, batch: str, cursor: str | None) -> dict[str, Any]:
         """Return the batch's state, and the files that have changed since the reply that had this cursor."""
         if not home.is_batch(folder := folder_of(batch)):
-            return {
-                "missing": not _may_yet_start(folder),
-                "files": [],
-                "orphaned": None,
-                "ended": False,
-                "cursor": None,
-            }
+            return {"missing": not _may_yet_start(folder), "files": [], "orphaned": None, "ended": False, "cursor": ""}
         # In this order, so that each step covers all that the one before it refers to.
         view = view_of(batch)
         ended = view.ended and view.state.revision == plans.newest(folder, view.plan.revision)
@@ -100,6 +97,7 @@ class Files:
         folder = folder_of(batch)
         if not home.is_batch(folder):
             raise PacecarError(f"batch {batch} has been deleted.")
+        nfs.refresh((folder.path / top).parent)
         real, links = folder.path.resolve(), []
 
         def is_inside(path: Path) -> bool:

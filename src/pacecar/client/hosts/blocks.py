@@ -104,10 +104,10 @@ class BlockStore:
         finally:
             draft.unlink(missing_ok=True)
 
-    def clear_old(self) -> None:
+    def clear(self, unused_for: float = _KEPT_SECONDS) -> None:
         for path in self._folder.iterdir():
             with contextlib.suppress(OSError):
-                if time.time() - path.stat().st_mtime > _KEPT_SECONDS:
+                if time.time() - path.stat().st_mtime >= unused_for:
                     path.unlink()
 
     def _rows(self, lists: list[str]) -> Iterator[list[Any]]:

@@ -256,9 +256,21 @@ def delete_folder(folder: Folder, here_only: bool = False) -> None:
         shutil.rmtree(hidden)
 
 
-def size_of(folder: Folder) -> int:
-    total = 0
-    for parent, _, files in os.walk(folder.path):
+def delete_results(view: BatchView, before: int) -> None:
+    """Delete the result files of the tasks with lower ids, on the batch's host too."""
+    if view.mirror:
+        view.mirror.ask("delete_results", before=before)
+    folder = view.folder.result(0, 0).parent
+    for name in os.listdir(folder) if folder.exists() else ():
+        task = name.partition(".")[0]  # other programs leave files here too, such as NFS's .nfs0001
+        if task.isdecimal() and int(task) < before:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(f"{folder}/{name}")
+
+
+def size_of(top: Path) -> int:
+    total = top.stat().st_size if top.is_file() else 0
+    for parent, _, files in os.walk(top):
         for name in files:
             with contextlib.suppress(OSError):
                 total += os.lstat(os.path.join(parent, name)).st_size

@@ -16,6 +16,7 @@ from pacecar.store.hosts import ssh, wire
 
 _ACTION_SECONDS, _VIEW_SECONDS = 20.0, 5.0  # of silence. A busy server sends a keepalive every second
 _LOGIN_SECONDS = 60.0  # in which a shared connection that is dead finds that out, and gives way to a new one
+_VIEW_LOGIN_SECONDS = 15.0
 _RETRY_SECONDS = 2.0
 
 # In syntax that any Python can parse, so that an old one can say what it is.
@@ -79,8 +80,11 @@ class Connection:
         while True:
             new = self._session is None
             try:
-                prompt = patient or threading.current_thread() is threading.main_thread()
-                self._session = self._session or self._log_in(_LOGIN_SECONDS if patient else _VIEW_SECONDS, prompt)
+                # A viewer asks for a password only at first, before it draws on the terminal.
+                prompt = patient or (threading.current_thread() is threading.main_thread() and not self.facts)
+                self._session = self._session or self._log_in(
+                    _LOGIN_SECONDS if patient else _VIEW_LOGIN_SECONDS, prompt
+                )
                 answer = self._session.exchange(message, _ACTION_SECONDS if patient else _VIEW_SECONDS)
             except BaseException as error:
                 self.close()  # an interrupted exchange leaves the stream out of step

@@ -84,7 +84,7 @@ class Mirror:
             with self.locked(wait=insist or not self._cursor) as ours:
                 if ours:  # or else another process is fetching the same
                     self._pull(insist)
-            self.trouble = None
+                    self.trouble = None
         except (PacecarError, OSError) as error:
             if isinstance(error, OSError) and not self.folder.header.exists():
                 raise PacecarError(f"Batch {self.folder.id} has been removed.") from None
@@ -155,7 +155,7 @@ class Mirror:
             transfer.upload_inputs(link, folder, patient)
             self._sent = appended
         reply, _ = link.exchange("changes", {"batch": folder.id, "cursor": self._cursor}, b"", patient)
-        self._cursor = None
+        asked, self._cursor = time.monotonic() - began if self._cursor else 0, None  # a first look includes the login
         if reply["missing"] and not folder.ledger(1).exists():
             shutil.rmtree(folder.path, ignore_errors=True)
             raise NeverStarted(f"Batch {folder.id} never started on {link.host.name}: its submission was cut off.")
@@ -163,8 +163,8 @@ class Mirror:
             link, reply["files"], lambda name: _JOURNALS.fullmatch(name) or _OTHERS.fullmatch(name)
         )
         wanted = sorted(filter(self._is_behind, listed), key=lambda entry: entry.name.startswith("ledgers/"))
-        asked = time.monotonic() - began
-        transfer.download(link, folder, wanted, patient, _JOURNALS.fullmatch)
+        if transfer.download(link, folder, wanted, patient, _JOURNALS.fullmatch):  # so the next look must list them
+            reply |= {"cursor": None, "ended": False}
         for place in {(folder.path / entry.name).parent for entry in wanted if entry.name.startswith("segments/")}:
             for old in sorted(int(path.name) for path in place.glob("[1-9]*"))[:-2]:  # as their writer does
                 (place / str(old)).unlink()
@@ -175,7 +175,7 @@ class Mirror:
             reply["orphaned"] = f"its folder on {link.host.name} has been deleted"
         self._store_seen(Seen(time.time(), reply["orphaned"], reply["ended"]))
         # A large batch is slow to list, and a login node is shared.
-        self._cursor, self._pause = reply["cursor"], min(1.0, max(_PAUSE_SECONDS, 3 * asked))
+        self._cursor, self._pause = reply["cursor"], min(10.0, max(_PAUSE_SECONDS, 3 * asked))
 
     def _is_behind(self, entry: Entry) -> bool:
         if not _JOURNALS.fullmatch(entry.name):
