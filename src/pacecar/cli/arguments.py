@@ -33,11 +33,16 @@ def complete_batch(ctx: click.Context, param: click.Parameter, typed: str) -> li
 
 
 def _complete_task(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
+    """Read only the plan, since a view of the batch may have to wait for its host."""
+    from pacecar.store import home, kinds, plans
+
     try:
-        view = open_batch(ctx.params.get("batch") or "last")
+        folder = home.find(ctx.params.get("batch") or "last").folder
+        plan = plans.load(folder, plans.newest(folder))
     except PacecarError:
         return []
-    return [name for name in map(view.task_name, range(min(view.plan.count, 2000))) if name.startswith(typed)]
+    kind, inputs = kinds.of(plan), plans.Inputs(folder, plan)
+    return [name for task in range(min(plan.count, 2000)) if (name := kind.task_name(inputs, task)).startswith(typed)]
 
 
 def batch(**settings: Any) -> Callable[[F], F]:
