@@ -9,7 +9,7 @@ import time
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import islice
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -42,7 +42,7 @@ from pacecar.worker.masking import Masker
 
 MAX_METRICS, MAX_CURVES, CURVE_POINTS = 1000, 50, 200  # of a run
 LOG_HEAD, LOG_TAIL, MAX_LOGS = 64 << 10, 192 << 10, 5
-_MAX_FAILURES = 100  # of a large map, that are kept as runs
+_MAX_FAILURES = 100  # of a map, that keep their logs. A large map keeps only those, and one of each kind, as runs
 
 
 def identity(task: TaskView) -> TaskIdentity:
@@ -148,15 +148,17 @@ def summarise(view: BatchView, with_waits: bool = True) -> BatchRecord:
 
     Measuring its queue times, `with_waits`, takes longer than all the rest.
     """
-    record = BatchRecord(_batch_row(view), [])
+    groups = [group for group in batch_view.group_failures(view) if group.cause][:20]
+    record = BatchRecord(_batch_row(view, groups), [])
     record.waits = [Waits(view.id, *part) for part in queue_times.measured(view)] if with_waits else []
     record.packages = packages.of_batch(view)
     record.batch.packages = key_of(record.packages) if record.packages else None
     plan, count = view.plan, len(view.state.codes)
+    examples, failed = [group.tasks[0] for group in groups], ranges.each(ranges.where(view.state.codes, [FAILED]))
+    explained = set() if view.kind.scored else {*examples, *islice(failed, _MAX_FAILURES)}
     if view.kind.scored or (plan.recipe is None and count > MAX_RECORDED and not plan.searches):
         record.runs.append(_whole_batch_run(view, record.batch))
-        failed = ranges.each(ranges.where(view.state.codes, [FAILED]))
-        indexes = list(islice(failed, 0 if view.kind.scored else _MAX_FAILURES))
+        indexes = sorted(explained)
     else:
         indexes = list(_recorded_tasks(view))
         record.runs += [_batch_gates_run(view, record.batch)] if record.batch.gates else []
@@ -166,13 +168,23 @@ def summarise(view: BatchView, with_waits: bool = True) -> BatchRecord:
         detail = _detail(task)
         detail.params = masker.mask_values(detail.params)  # a script's own hparams file may hold a key
         record.runs.append((_run(task, record.batch, setups), detail))
-        record.logs += _logs(task) if task.job.command is not None else ()
+        record.logs += _logs(task) if task.job.command is not None or task.index in explained else ()
+    for place, index in enumerate(examples if view.kind.scored else ()):
+        last = list(_logs(TaskView(view, index)))[-1:]
+        record.logs += [replace(log, position=WHOLE, attempt=failure_log(place)) for log in last]
     return record
 
 
-def _batch_row(view: BatchView) -> BatchRow:
+def failure_log(place: int) -> int:
+    """Return the attempt under which an evaluation's run has the log of its failure at this place among the kinds.
+
+    The most common kind has the highest number, since an alert quotes a run's last log.
+    """
+    return -place
+
+
+def _batch_row(view: BatchView, groups: list[batch_view.FailureGroup]) -> BatchRow:
     plan, state = view.plan, view.state
-    groups = [group for group in batch_view.group_failures(view) if group.cause][:20]
     return BatchRow(
         id=view.id,
         name=view.history_name,
