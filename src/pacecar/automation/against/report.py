@@ -1,4 +1,4 @@
-"""Words a comparison for the terminal, for Markdown and for JUnit, all from one table."""
+"""Words a comparison for the terminal, for Markdown, for JUnit and for the dashboard, all from one table."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from rich.text import Text
 
 from pacecar.analysis import gates
 from pacecar.automation.against.evidence import GateComparison
-from pacecar.automation.against.runner import Report
+from pacecar.automation.against.stored import Report
 from pacecar.client.display import console
 from pacecar.core import markup
 from pacecar.core.units import plural
@@ -18,7 +18,7 @@ from pacecar.core.units import plural
 HEADER = ("Task", "Metric", "Base", "Branch", "Change", "Interval", "Pairs", "Verdict")
 _MAX_ROWS = 100
 # By verdict, worst first: its words, its mark and its style.
-_VERDICTS = {
+VERDICTS = {
     "worse": ("worse", "❌", "red"),
     "failed": ("failed", "❌", "red"),
     "broken_at_base": ("broken at the base", "⚠️", "yellow"),
@@ -43,7 +43,7 @@ def _amount(gate: GateComparison, amount: float) -> str:
 
 
 def cells(gate: GateComparison) -> list[str]:
-    unit, verdict = gates.parse_measure(gate["metric"]).unit, _VERDICTS[gate["verdict"]][0]
+    unit, verdict = gates.parse_measure(gate["metric"]).unit, VERDICTS[gate["verdict"]][0]
     verdict += f" beyond {_amount(gate, gate['size'])[1:]}" if gate["size"] else ""
     return [
         gate["task"],
@@ -56,11 +56,11 @@ def cells(gate: GateComparison) -> list[str]:
     ]
 
 
-def _ordered(report: Report) -> list[GateComparison]:
-    return sorted(report["gates"], key=lambda gate: list(_VERDICTS).index(gate["verdict"]))
+def worst_first(report: Report) -> list[GateComparison]:
+    return sorted(report["gates"], key=lambda gate: list(VERDICTS).index(gate["verdict"]))
 
 
-def _outcome(report: Report) -> tuple[str, str, str]:
+def outcome(report: Report) -> tuple[str, str, str]:
     """Return the words between the suite's name and the ref's, with their mark and style."""
     verdicts = {gate["verdict"] for gate in report["gates"] if gate["stable"]}
     if not report["passed"]:
@@ -70,14 +70,14 @@ def _outcome(report: Report) -> tuple[str, str, str]:
     return "is not shown to be worse than" if report["compared"] else "could not be compared with", "⚠️", "yellow"
 
 
-def _counts(report: Report) -> str:
+def count_verdicts(report: Report) -> str:
     counts = Counter(
-        _VERDICTS[gate["verdict"]][0] + " (not stable)" * (not gate["stable"]) for gate in _ordered(report)
+        VERDICTS[gate["verdict"]][0] + " (not stable)" * (not gate["stable"]) for gate in worst_first(report)
     )
     return ", ".join(f"{count} {words}" for words, count in counts.items())
 
 
-def _commits(report: Report) -> str:
+def describe_commits(report: Report) -> str:
     base, branch = report["base"]["commit"], report["branch"]
     if base == branch["commit"] and not branch["dirty"]:
         return f"Both sides are commit {base:.10}, with no change to tracked files."
@@ -85,42 +85,40 @@ def _commits(report: Report) -> str:
 
 
 def lines(report: Report) -> Iterator[Text]:
-    ordered, (words, _, style) = _ordered(report), _outcome(report)
+    ordered, (words, _, style) = worst_first(report), outcome(report)
     rows: list[list[console.Cell]] = []
     for gate in ordered:  # the verdict goes first, since a narrow terminal cuts a row's end
         *rest, verdict = cells(gate)
-        rows.append([Text(verdict, _VERDICTS[gate["verdict"]][2]), *rest])
+        rows.append([Text(verdict, VERDICTS[gate["verdict"]][2]), *rest])
     yield from console.columns(rows, [HEADER[-1], *HEADER[:-1]], indent="  ")
     yield Text()
     headline = console.text(f"{report['name']} {words} {report['against']}", f"bold {style}")
-    yield Text.assemble(headline, f": {_counts(report)}")
-    yield from (console.text(f"  {reason}") for reason in _reasons(ordered))
-    yield console.text(f"  {_commits(report)}", "dim")
+    yield Text.assemble(headline, f": {count_verdicts(report)}")
+    yield from (console.text(f"  {reason}") for reason in reasons(ordered))
+    yield console.text(f"  {describe_commits(report)}", "dim")
     batches = " and ".join(filter(None, (report["base"]["batch"], report["branch"]["batch"])))
     yield console.text(f"  Their logs, with an attempt for each pair, are in {batches}.", "dim")
 
 
-def _reasons(ordered: list[GateComparison]) -> list[str]:
-    worded = (
-        f"{gate['task']}, {_VERDICTS[gate['verdict']][0]}: {gate['reason']}" for gate in ordered if gate["reason"]
-    )
+def reasons(ordered: list[GateComparison]) -> list[str]:
+    worded = (f"{gate['task']}, {VERDICTS[gate['verdict']][0]}: {gate['reason']}" for gate in ordered if gate["reason"])
     advice = (text for verdict, text in _ADVICE.items() if any(gate["verdict"] == verdict for gate in ordered))
     return [*list(dict.fromkeys(worded))[:20], *advice]
 
 
 def markdown(report: Report) -> str:
-    ordered, (words, mark, _) = _ordered(report), _outcome(report)
+    ordered, (words, mark, _) = worst_first(report), outcome(report)
     table = [HEADER, ["---"] * len(HEADER)]
     for gate in ordered[:_MAX_ROWS]:
         task, metric, *figures, verdict = cells(gate)
         names = (markup.code(name[:150]).replace("|", "\\|") for name in (task, metric))
-        table.append([*names, *figures, f"{_VERDICTS[gate['verdict']][1]} {verdict}"])
+        table.append([*names, *figures, f"{VERDICTS[gate['verdict']][1]} {verdict}"])
     blocks = [
         f"### {mark} {markup.code(report['name'])} {words} {markup.code(report['against'])}",
-        f"{_counts(report)}. {_commits(report)}",
+        f"{count_verdicts(report)}. {describe_commits(report)}",
         "\n".join(f"| {' | '.join(row)} |" for row in table),
         f"And {len(ordered) - _MAX_ROWS:,} more." * (len(ordered) > _MAX_ROWS),
-        "\n".join(f"- {markup.code(reason)}" for reason in _reasons(ordered)),
+        "\n".join(f"- {markup.code(reason)}" for reason in reasons(ordered)),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n\n"
 

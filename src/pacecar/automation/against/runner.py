@@ -7,10 +7,12 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, Literal
 
+from pacecar.automation.against import stored
 from pacecar.automation.against.evidence import Evidence, GateComparison
 from pacecar.automation.against.sides import Sides, seed
+from pacecar.automation.against.stored import Check, Report
 from pacecar.automation.checkouts.signals import deferring_interruptions
 from pacecar.client.display import wait
 from pacecar.client.submit import control, start
@@ -20,20 +22,6 @@ from pacecar.engines.registry import engine_class
 from pacecar.store import home, kinds
 from pacecar.store.batch_view import BatchView
 from pacecar.store.task_view import TaskView
-
-
-class Report(TypedDict):
-    """What `pacecar run --against --json` prints."""
-
-    name: str
-    against: str
-    passed: bool
-    exit_status: int
-    compared: int  # how many gates got an interval
-    base: dict[str, Any]  # `commit` and `batch`
-    branch: dict[str, Any]  # those and `dirty`
-    gates: list[GateComparison]
-    suite: dict[str, Any]  # the status of the working tree's first run
 
 
 class Comparison:
@@ -57,6 +45,7 @@ class Comparison:
         self._on_clusters = all(engine_class(plan.pools[job.pool].engine).CAPABILITIES.cluster for job in jobs.values())
         self._views: list[BatchView] = []  # the branch's, then the base's
         self._interrupted: list[int] = []
+        self._first_run: tuple[dict[str, Any], int] = {}, kinds.PASS  # the branch's status and exit status
 
     def run(self) -> Report:
         with (
@@ -66,27 +55,35 @@ class Comparison:
             worktree = Path(top).resolve() / self._sides.repository.top.name
             try:
                 self._sides.prepare(worktree)
-                return self._compare()
+                self._compare()
+                return self._store("finished")
             finally:
                 for view in (view for view in self._views if not view.ended):
                     control.cancel(view, None)
                 self._sides.repository.remove_worktree(worktree)
 
-    def _compare(self) -> Report:
+    def _compare(self) -> None:
         sides, branch = self._sides, self._begin(self._sides.branch)
         self._on_suite(branch)
-        suite, status = branch.status(), branch.exit_status()
+        self._first_run = branch.status(), branch.exit_status()
         for evidence in self._evidence:
             evidence.measured(_task(branch, evidence.task), "failed")
             if sides.broken:
                 evidence.close("broken_at_base", sides.broken)
             elif not sides.base or evidence.task not in sides.base.task_names:
                 evidence.close("new", "the base has no such task")
-        base = None
         if sides.base and self._open:
             with sides.guarding_the_branch():
                 base = self._begin(sides.base)
             self._run_pairs(base, branch)
+
+    def _store(self, state: Literal["running", "finished"]) -> Report:
+        """Leave the report so far in both batches, and return it."""
+        stored.save((view.folder for view in self._views), Check(report := self._report(), state))
+        return report
+
+    def _report(self) -> Report:
+        sides, (branch, *base), (suite, status) = self._sides, self._views, self._first_run
         gates = [evidence.json() for evidence in self._evidence]
         bad = any(gate["stable"] and gate["verdict"] in ("worse", "failed") for gate in gates)
         worse = any(gate["stable"] and gate["verdict"] == "worse" for gate in gates)
@@ -98,7 +95,7 @@ class Comparison:
             "passed": status == kinds.PASS,
             "exit_status": status,
             "compared": sum(gate["interval"] is not None for gate in gates),
-            "base": {"commit": sides.commit, "batch": base.id if base else None},
+            "base": {"commit": sides.commit, "batch": base[0].id if base else None},
             "branch": {"commit": source.commit, "dirty": source.dirty, "batch": branch.id},
             "gates": gates,
             "suite": suite,
@@ -125,12 +122,14 @@ class Comparison:
             took = time.monotonic() - began if number else 0  # the first runs also ran what is not repeated
             for evidence in self._open:
                 evidence.judge(last=number == self._budget or time.monotonic() + took > self._deadline)
+            self._store("running")
             if number:
                 self._on_pair(number, [evidence.json() for evidence in gates])
 
     def _begin(self, submission: Submission) -> BatchView:
         with start.writing():
             self._views.append(view := start.begin(submission))
+        self._store("running")
         self._wait(view, show=True)
         return view
 
