@@ -43,11 +43,13 @@ class EvalProgress:
         self._rounds, self._ids = self._view.plan.current, self._view.plan.ids
         self._seen = bytearray(self._rounds[-1].stop - self._rounds[0].start)
         self._left = {one: [one.samples] * one.rows for one in self._rounds}  # each row's unended samples
-        self.total, self.scored, self.errors = 0.0, 0, 0
+        self._rows: dict[tuple[int, int], tuple[float, int]] = {}  # the sum and the count of each row's scores
+        self._sum_of_means, self.scored, self.errors = 0.0, 0, 0
 
     @property
     def score(self) -> float | None:
-        return self.total / self.scored if self.scored else None
+        """The mean of the rows' mean scores so far, as the final score is."""
+        return self._sum_of_means / len(self._rows) if self._rows else None
 
     def update(self) -> list[tuple[Round, int]]:
         """Count the samples that have ended since the last call, and return the rows that those complete."""
@@ -60,16 +62,19 @@ class EvalProgress:
                 for scorer in ranges.each(ranges.where(self._seen, [0], [(start - first, stop - first)])):
                     self._seen[scorer] = 1
                     for task in one.rollouts(scorer + first):
-                        self._count(samples.sample(one, task))
                         self._left[one][row := (task - one.start) // one.samples] -= 1
+                        self._count((one.start, row), samples.sample(one, task))
                         finished += [] if self._left[one][row] else [(one, row)]
         return finished
 
-    def _count(self, sample: ScoredSample) -> None:
+    def _count(self, row: tuple[int, int], sample: ScoredSample) -> None:
         if sample.score is None:
             self.errors += sample.error is not None
         else:
-            self.total, self.scored = self.total + sample.score, self.scored + 1
+            total, count = self._rows.get(row, (0.0, 0))
+            self._rows[row] = total + sample.score, count + 1
+            self._sum_of_means += (total + sample.score) / (count + 1) - (total / count if count else 0)
+            self.scored += 1
 
     def text(self) -> str:
         parts = [] if self.score is None else [f"score {self.score:.4g}"]
