@@ -283,7 +283,7 @@ def test_an_evaluation(page, place):
     place.python(f"""
         import pacecar
         def rollout(row):
-            return {{"b": {{1, 2}}, "c": {TAGS!r}}}.get(row["id"], row["answer"]) if row["id"] != "d" else 1 / 0
+            return {{"b": range(2), "c": {TAGS!r}}}.get(row["id"], row["answer"]) if row["id"] != "d" else 1 / 0
         rows = [dict(id=name, question=f"What is {{name}}?", answer=name.upper()) for name in "abcde"]
         pacecar.evaluate(rows, rollout, lambda row, output: output == row["answer"], name="quiz", max_errors=1)
     """)
@@ -294,10 +294,10 @@ def test_an_evaluation(page, place):
         ["What is a?", re.compile(r"a pickled value of \d+ bytes"), TAGS, "ZeroDivision", "E"]
     )
     samples.first.locator("summary").click()
-    expect(samples.first.locator(".transcript")).to_contain_text(re.compile("rollout.*eval.*Rollout 1.*Score 1", re.S))
-    link(page, "Below 1").click()
+    expect(samples.first.locator(".opened")).to_contain_text(re.compile("rollout.*eval.*Rollout 1.*Score 1", re.S))
+    link(page, "Below 1 2").click()
     expect(samples).to_have_count(2)
-    link(page, "No score").click()
+    link(page, "No score 1").click()
     expect(samples).to_have_count(1)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from html import escape
 from itertools import chain, repeat
@@ -11,8 +12,11 @@ from typing import Any, NamedTuple
 from pacecar.analysis import statistics
 from pacecar.core.errors import ConfigError
 from pacecar.core.units import plural
+from pacecar.evals import scores
 from pacecar.evals.evaluation import Evaluation
 from pacecar.evals.groups import Group
+
+HOW_ROWS_PAIR = "Rows pair by their `id`, or else by their content."
 
 
 class Pair(NamedTuple):
@@ -58,25 +62,33 @@ def _describe_difference(result: Comparison) -> str:
 
 def compare(a: Evaluation, b: Evaluation) -> Comparison:
     first, second = _by_key(a), _by_key(b)
-    pairs, unpaired = [], []
+    pairs = []
     for key in first | second:
         before, after = first.get(key), second.get(key)
-        pair = Pair((before or second[key]).row, before.mean if before else None, after.mean if after else None)
-        if pair.a is None or pair.b is None:
-            unpaired.append(pair)
-        else:
-            pairs.append((pair.b - pair.a, pair))
-    if not pairs:
-        raise ConfigError(
-            f"{a.name} and {b.name} have no scored row in common. Rows pair by their `id`, or else by their content."
-        )
-    shares = all(0 <= sample.score <= 1 for sample in (*a.samples, *b.samples) if sample.score is not None)
-    estimate = statistics.estimate([change for change, _ in pairs], (-1, 1) if shares else None)
-    moved = sorted(pairs, key=lambda pair: -abs(pair[0]))
+        pairs.append(Pair((before or second[key]).row, before.mean if before else None, after.mean if after else None))
+    shares = scores.are_shares([sample.score for sample in (*a.samples, *b.samples) if sample.score is not None])
+    if not (result := of_pairs(pairs, shares)):
+        raise ConfigError(f"{a.name} and {b.name} have no scored row in common. {HOW_ROWS_PAIR}")
+    return result
+
+
+def of_pairs(pairs: Sequence[Pair], shares: bool) -> Comparison | None:
+    """Compare the rows that have a score on both sides, if any do. `shares` says that all scores are from 0 to 1."""
+    changes = [(pair.b - pair.a, pair) for pair in pairs if pair.a is not None and pair.b is not None]
+    if not changes:
+        return None
+    estimate = statistics.estimate([change for change, _ in changes], (-1, 1) if shares else None)
+    moved = sorted(changes, key=lambda pair: -abs(pair[0]))
     improved, regressed = ([pair for change, pair in moved if change * sign > 0] for sign in (1, -1))
+    unpaired = [pair for pair in pairs if pair.a is None or pair.b is None]
     return Comparison(
-        estimate.mean, estimate.stderr, (estimate.low, estimate.high), len(pairs), improved, regressed, unpaired
+        estimate.mean, estimate.stderr, (estimate.low, estimate.high), len(changes), improved, regressed, unpaired
     )
+
+
+def verdict(result: Comparison) -> str:
+    low, high = result.interval
+    return "B is better" if low > 0 else "B is worse" if high < 0 else "That is within the noise"
 
 
 def _by_key(evaluation: Evaluation) -> dict[str, Group]:

@@ -61,7 +61,7 @@ class EvalMetrics:
     def _metrics(self, also_at: set[int]) -> dict[str, float]:
         main: dict[str, float] = {}
         if scores := self.per_sample.get("score"):
-            shares = min(scores) >= 0 and max(scores) <= 1
+            shares = are_shares(scores)
             estimate = statistics.estimate(self._by_row["score"], (0, 1) if shares else None)
             main = {"score": estimate.mean, **({} if estimate.stderr is None else {"stderr": estimate.stderr})}
             main |= {"interval.low": estimate.low, "interval.high": estimate.high}
@@ -81,6 +81,10 @@ class EvalMetrics:
                 each = (statistics.pass_at(min(k, n), n, passes) * rows for (n, passes), rows in self._passes.items())
                 chances[f"pass@{k}"] = math.fsum(each) / self._rows
         return chances
+
+
+def are_shares(scores: Sequence[float]) -> bool:
+    return not scores or (min(scores) >= 0 and max(scores) <= 1)
 
 
 def slices_of(row: Any, by: Sequence[str]) -> list[str]:

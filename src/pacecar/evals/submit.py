@@ -19,7 +19,7 @@ from pacecar.core.errors import ConfigError
 from pacecar.core.evals import Round
 from pacecar.core.plan import Plan
 from pacecar.core.state import PASSED
-from pacecar.evals import resume
+from pacecar.evals import resume, steps
 from pacecar.evals.compile import EvalRequest
 from pacecar.store import home, plans
 from pacecar.store.batch_view import BatchView
@@ -45,7 +45,10 @@ def started(request: EvalRequest) -> Iterator[BatchView]:
     loop = _Loop() if request.step is None else _loops[home.home(), request.name]
     with loop.lock:
         with start.writing():
-            view = loop.view = _start(request, loop)
+            view = _start(request, loop)
+        if request.step is not None and view is not loop.view:
+            steps.note_caller(view.folder)
+        loop.view = view
         yield view
         if request.step is not None:
             from pacecar.history import loops  # SQLAlchemy is slow to load

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shlex
 from collections.abc import Callable, Mapping
@@ -9,6 +10,7 @@ from dataclasses import replace
 from typing import TypedDict
 
 from pacecar.client.submit import control, start
+from pacecar.client.submit.start import Submission
 from pacecar.client.suite import compile
 from pacecar.core.errors import ConfigError
 from pacecar.core.plan import PLACEHOLDER, Command
@@ -19,6 +21,7 @@ from pacecar.store import home
 from pacecar.store.batch_view import BatchView
 from pacecar.store.task_view import TaskView
 from pacecar.web import triage_form
+from pacecar.web.batch_source import BatchSummary, Origin, TaskSummary
 from pacecar.web.context import Dashboard
 from pacecar.web.query import Missing, Query, url
 
@@ -67,18 +70,30 @@ def accept(dashboard: Dashboard, fields: Query) -> ActionResult:
     return {"said": "Later runs are held against this level."}
 
 
-def run_again(dashboard: Dashboard, fields: Query) -> ActionResult:
-    with dashboard.batch(fields.need("batch")) as source:
-        summary, task, (recipe, root) = source.summary(), source.task(fields.number("index", 0, 0)), source.origin
-    if not (typed := fields.text("command").replace("\r\n", "\n")).strip():
-        raise ConfigError("There is no command to run.")
+def _compile_again(origin: Origin, batch: BatchSummary, task: TaskSummary, command: Command | None) -> Submission:
+    recipe, root = origin
     if recipe and not os.path.isdir(root or ""):
         raise ConfigError(f"It ran in {root}, which is not on this machine.")
-    command = task.command if task.command and typed == as_typed(task.command) else typed
-    name = summary.history_name
-    rerun = compile.compile_rerun(
-        recipe, root or "", task.name, name, kind=summary.kind, command=command, params=task.params
+    return compile.compile_rerun(
+        recipe, root or "", task.name, batch.history_name, kind=batch.kind, command=command, params=task.params
     )
+
+
+def todays_command(origin: Origin, batch: BatchSummary, task: TaskSummary) -> Command:
+    """Return the task's command as its suite file has it now."""
+    return _compile_again(origin, batch, task, None).plan.by_name[queries.job_of(task.name)].command or ""
+
+
+def run_again(dashboard: Dashboard, fields: Query) -> ActionResult:
+    with dashboard.batch(fields.need("batch")) as source:
+        summary, task, origin = source.summary(), source.task(fields.number("index", 0, 0)), source.origin
+    if not (typed := fields.text("command").replace("\r\n", "\n")).strip():
+        raise ConfigError("There is no command to run.")
+    known = [task.command] if task.command else []  # a list that was not edited stays one, and needs no shell
+    with contextlib.suppress(ConfigError):  # the typed command may be what mends it
+        known.insert(0, todays_command(origin, summary, task))
+    rerun = _compile_again(origin, summary, task, next((one for one in known if as_typed(one) == typed), typed))
+    name = summary.history_name
     # Under the suite's own name, it would stand in for the suite in `wait`, `status` and `--resume`.
     view = start.submit(
         replace(rerun, name=f"{name} (again)", named=False, plan=replace(rerun.plan, history_name=name))

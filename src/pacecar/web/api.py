@@ -19,11 +19,14 @@ KEYS = {
     "batches": ("batches", "more"),
     "batch": (
         *("batch", "here", "failures", "curves", "more", "tasks", "count", "summary", "searches"),
-        *("figures", "partial", "step", "stages", "samples"),
+        *("figures", "partial", "step", "stages", "samples", "filters", "slices"),
     ),
-    "task": (*_OUTCOME, "attempt", "log", "metrics", "curves", "files", "more_files"),
+    "task": (*_OUTCOME, "attempt", "log", "metrics", "curves", "files", "more_files", "result", "ranks"),
     "again": (*_OUTCOME, "folder", "command", "run", "log"),
-    "compare": ("batches", "sides", "params", "shared_params", "setting", "metrics", "times", "curves"),
+    "compare": (
+        *("batches", "rows", "check"),
+        *("sides", "params", "shared_params", "setting", "metrics", "times", "curves"),
+    ),
     "triage": ("name", "failures", "days"),
     "queues": ("days", "pools", "waiting"),
 }
@@ -62,7 +65,7 @@ def _log(log: Data | None) -> Data | None:
     if log is None:
         return None
     lines = [[number, "".join(text for _, text in pieces)] for number, pieces in log["lines"]]
-    return _only(log, ("count", "size", "reason_line", "more")) | {"lines": lines}
+    return _only(log, ("count", "size", "reason_line", "more", "searched", "not_kept")) | {"lines": lines}
 
 
 def _metric_histories(metrics: list[Data]) -> list[Data]:

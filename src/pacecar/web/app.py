@@ -23,11 +23,11 @@ from pacecar.core import strict_json
 from pacecar.core.errors import ConfigError, PacecarError
 from pacecar.store import output_files
 from pacecar.web import actions, api, prometheus, rendering
-from pacecar.web.batch_source import FolderSource
+from pacecar.web.batch_source import FolderSource, HistorySource
 from pacecar.web.context import Dashboard
 from pacecar.web.guard import Access, Guard
 from pacecar.web.pages import batch, compare, job, overview, suite, task
-from pacecar.web.pages.task import chosen_attempt
+from pacecar.web.pages.task import chosen_attempt, chosen_log
 from pacecar.web.query import Missing, Query
 
 PAGES: dict[str, Callable[[Dashboard, Query], dict[str, Any]]] = {
@@ -148,10 +148,17 @@ async def _act(dashboard: Dashboard, access: Access, name: str, request: Request
 
 def _download_log(dashboard: Dashboard, query: Query) -> Response:
     with dashboard.batch(query.need("batch")) as source:
-        task = source.task(query.number("index", 0, 0))
-        if not (attempt := chosen_attempt(task, query)):
-            raise Missing(f"Task {task.name} has not run, so it has no log.")
-        return _attachment(source.log(task.index, attempt).plain(), f"{task.batch}-{task.index}-{attempt}.log")
+        if isinstance(source, HistorySource) and query.text("failure"):
+            place = query.number("failure", 1)
+            log, name = source.failure_log(place - 1), f"{source.summary().id}-failure-{place}"
+        else:
+            task = source.task(query.number("index", 0, 0))
+            if not (attempt := chosen_attempt(task, query)):
+                raise Missing(f"Task {task.name} has not run, so it has no log.")
+            log, name = chosen_log(source, task, attempt, query), f"{task.batch}-{task.index}-{attempt}"
+        if isinstance(source, HistorySource) and not log.size:
+            raise Missing("History has no such log.")
+        return _attachment(log.plain(), f"{name}.log")
 
 
 def _download_file(dashboard: Dashboard, query: Query) -> Response:

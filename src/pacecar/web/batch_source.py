@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import threading
 import time
@@ -15,28 +16,44 @@ from operator import attrgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from pacecar.analysis import gates
-from pacecar.analysis.series import flatten
+from pacecar.analysis.series import Series, flatten
 from pacecar.core import ranges
 from pacecar.core.errors import ConfigError
+from pacecar.core.messages import Ending
 from pacecar.core.plan import Command, Job, Recipe
 from pacecar.core.state import FAILED, FINAL, NAMES, OPEN, PASSED, PRUNED, RUNNING, SKIPPED
+from pacecar.core.terminal import one_line
 from pacecar.core.verdicts import GateResult
-from pacecar.evals.progress import EvalProgress
-from pacecar.history import batch_summary, grids, queries
+from pacecar.evals import steps
+from pacecar.evals.sample_index import SampleIndex
+from pacecar.evals.steps import EvalStep
+from pacecar.history import batch_summary, grids, headlines, queries
 from pacecar.history.database import History
 from pacecar.history.model import BATCH_GATES, WHOLE, BatchRow, Detail, FailureCount, Run, key_of
-from pacecar.store import home, log_views, searches
+from pacecar.store import home, log_views, plain_values, searches
 from pacecar.store.batch_view import BatchView, FailureGroup, group_failures
 from pacecar.store.task_view import TaskView
 from pacecar.web.query import Missing
 
 T = TypeVar("T")
 Curves = dict[str, list[list[Any]]]  # by metric: its steps and its values
+Origin = tuple[Recipe | None, str | None]  # the recipe that compiles a batch again, and the folder in which to do so
 
 _ENDED = tuple(NAMES[code] for code in FINAL)
 _EXAMPLES = 6  # how many tasks are shown for each kind of failure
 _MAX_CACHED = 6000
+_MAX_TABULATED, _MAX_CELL = 8 << 10, 200  # bytes of a result that gets cells in a table, and characters of a cell
+_SCORE = ("score", "interval.low", "interval.high", "samples", "errors")
 _metrics: Callable[[TaskView], dict[str, dict[str, Any]]] = attrgetter("metrics")
+
+
+@dataclass(frozen=True)
+class Headline:
+    """What is shown in place of a batch's state, where that would mislead."""
+
+    mark: str
+    text: str
+    detail: str = ""
 
 
 @dataclass
@@ -62,11 +79,16 @@ class BatchSummary:
     oneshot: bool
     history_name: str
     reason: str | None = None
+    # A row of history lacks the rest, which `headlines.added` looks up.
+    learning: int | None = None  # how many gates of a batch that passed had too little history to judge by
+    score: dict[str, Any] | None = None  # of an evaluation that has ended
+    headline: Headline | None = None
+    has_check: bool = False  # it is a side of `run --against`
 
     @classmethod
     def from_row(cls, row: BatchRow) -> BatchSummary:
-        own: dict[str, Any] = {"name": row.own_name or row.name, "history_name": row.name, "reason": None}
-        return cls(**{name: getattr(row, name) for name in cls.__dataclass_fields__.keys() - own}, **own)
+        own: dict[str, Any] = {"name": row.own_name or row.name, "history_name": row.name}
+        return cls(**{name: getattr(row, name) for name in cls.__dataclass_fields__ if hasattr(row, name)} | own)
 
     @property
     def total(self) -> int:
@@ -83,6 +105,10 @@ class BatchSummary:
     @property
     def seconds(self) -> float:
         return max(0.0, (self.ended or time.time()) - self.created)
+
+
+def score_of(figures: dict[str, Any]) -> dict[str, Any] | None:
+    return {name: figures.get(name) for name in _SCORE} if figures else None
 
 
 @dataclass
@@ -105,6 +131,11 @@ class TaskSummary:
     warnings: list[str]
     command: Command | None
     progress: dict[str, Any] = field(default_factory=dict)
+    result: dict[str, Any] = field(default_factory=dict)  # what a call returned, as a table's cells
+
+    @property
+    def learning(self) -> int:
+        return headlines.count_learning(self.gates) if self.state == "passed" else 0
 
     @property
     def ended(self) -> bool:
@@ -124,6 +155,7 @@ class Failure:
     cause: str | None  # None for tasks that were skipped
     count: int
     examples: list[TaskSummary]
+    has_log: bool = False  # in history, apart from any task, as an evaluation's failure has
 
 
 @dataclass
@@ -168,11 +200,11 @@ class FolderSource:
         self._cache: dict[tuple[Any, ...], Any] = {}
         self._logs = logs  # shared by all batches, since each may be large
         self._failure_groups = _CachedGroups(None, None, 0.0, [])
-        self._progress: tuple[object, EvalProgress] | None = None
+        self._samples = LruCache[SampleIndex](3)
+        self.step_gates = steps.StepGates(header.folder)
 
     @property
-    def origin(self) -> tuple[Recipe | None, str | None]:
-        """The recipe that compiles the batch again, and the folder in which to do so."""
+    def origin(self) -> Origin:
         return self.view.plan.recipe, self.view.plan.root
 
     def summary(self) -> BatchSummary:
@@ -180,7 +212,9 @@ class FolderSource:
         status: dict[str, Any] = dict(view.status())
         status |= {"kind": view.header.kind, "ci_url": plan.source.ci_url, "smoke": plan.smoke, "oneshot": plan.oneshot}
         status |= {"history_name": view.history_name, "reason": view.orphan_message() if view.orphaned else None}
-        return BatchSummary(**{name: status[name] for name in BatchSummary.__dataclass_fields__})
+        judged = (view.state.attempts(task)[-1].gates or () for task in view.state.eventful() if status["passed"])
+        status |= {"learning": sum(map(headlines.count_learning, judged)), "score": score_of(status.get("metrics", {}))}
+        return BatchSummary(**{name: status[name] for name in BatchSummary.__dataclass_fields__ if name in status})
 
     def indexes(self, state: str, skip: int, most: int) -> list[int]:
         codes, indexes = self.view.state.codes, list[int]()
@@ -244,10 +278,11 @@ class FolderSource:
         running = ranges.each(ranges.where(self.view.state.codes, [RUNNING]))
         return [self.task(index) for index in islice(running, most)]
 
-    def failures(self, most: int) -> list[Failure]:
+    def failures(self, most: int, step: EvalStep | None = None) -> list[Failure]:
+        """Return the most common failures: of the batch as it is now, or of an earlier step."""
         return [
             Failure(one.signature, one.cause, len(one.tasks), [self.task(index) for index in one.tasks[:_EXAMPLES]])
-            for one in self._groups()[:most]
+            for one in (steps.failure_groups(self.view, step) if step else self._groups())[:most]
         ]
 
     def _groups(self) -> list[FailureGroup]:
@@ -267,16 +302,17 @@ class FolderSource:
         log.catch_up(task)
         return log
 
-    def eval_progress(self) -> EvalProgress:
-        if not self._progress or self._progress[0] is not self.view.plan:
-            self._progress = self.view.plan, EvalProgress(self.view)
-        self._progress[1].update()
-        return self._progress[1]
+    def samples(self, step: EvalStep) -> SampleIndex:
+        view = self.view
+        index = self._samples.get(step.evaluation, lambda: SampleIndex(view, step), lambda one: one.is_of(view, step))
+        index.update()
+        return index
 
 
 def _task_summary(task: TaskView) -> TaskSummary:
     search, value = task.job.search, task.batch.state.objectives.get(task.index)
     objective = {search.objective: value} if search and isinstance(value, float | int) else {}
+    mark = grids.mark(task.state, task.cause, batch_summary.regressed(task), batch_summary.retried(task))
     return TaskSummary(
         task.batch.id,
         task.index,
@@ -284,7 +320,7 @@ def _task_summary(task: TaskView) -> TaskSummary:
         task.job.name if search else task.name,
         task.title,
         task.state,
-        grids.mark(task.state, task.cause, batch_summary.regressed(task), batch_summary.retried(task)),
+        "orphaned" if task.code == RUNNING and task.batch.orphaned else mark,
         task.cause,
         task.reason,
         task.signature,
@@ -296,7 +332,28 @@ def _task_summary(task: TaskView) -> TaskSummary:
         task.warnings,
         task.job.command,
         dict(task.report.progress),
+        _result_cells(task),
     )
+
+
+def result_ending(task: TaskView) -> Ending | None:
+    """Return the ending that holds what a map's call returned."""
+    has_result = task.job.call and task.code == PASSED and not task.batch.kind.scored
+    return task.ending(len(task.attempts)) if has_result else None
+
+
+def _result_cells(task: TaskView) -> dict[str, Any]:
+    if not (ending := result_ending(task)):
+        return {}
+    stored = plain_values.read(ending.result) if 0 < len(ending.result) <= _MAX_TABULATED else {"remark": "too long"}
+    if (value := stored.get("value", f"({stored.get('remark')})")) is None:
+        return {}
+    cells = flatten(value) if isinstance(value, dict) else [("result", value)]
+    return {key: cell if isinstance(cell, int | float | None) else _as_cell(cell) for key, cell in cells}
+
+
+def _as_cell(value: Any) -> str:
+    return one_line(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), _MAX_CELL)
 
 
 def _trial(task: TaskView) -> Trial | None:
@@ -312,7 +369,11 @@ def _trial(task: TaskView) -> Trial | None:
 
 
 def _curves(task: TaskView) -> Curves:
-    curved = islice((pair for pair in task.series.items() if len(pair[1].values) > 1), batch_summary.MAX_CURVES)
+    return curves_of(task.series)
+
+
+def curves_of(metrics: dict[str, Series]) -> Curves:
+    curved = islice((pair for pair in metrics.items() if len(pair[1].values) > 1), batch_summary.MAX_CURVES)
     return {name: series.thinned(batch_summary.CURVE_POINTS) for name, series in curved}
 
 
@@ -394,9 +455,16 @@ class HistorySource:
             alike = [at for at, run in self._runs.items() if (run.signature, run.cause) == kind and at != WHOLE]
             return [self.task(index) for index in alike[:_EXAMPLES]]
 
+        logged = {log.attempt for log in queries.logs(self._history, self._row.id, WHOLE)}
         return [
-            Failure(one["signature"], one["cause"], one["count"], examples(one)) for one in self._row.failures[:most]
+            Failure(
+                one["signature"], one["cause"], one["count"], examples(one), batch_summary.failure_log(at) in logged
+            )
+            for at, one in enumerate(self._row.failures[:most])
         ]
+
+    def failure_log(self, place: int) -> log_views.PagedLog:
+        return self.log(WHOLE, batch_summary.failure_log(place))
 
     def log(self, index: int, attempt: int) -> log_views.PagedLog:
         for log in queries.logs(self._history, self._row.id, index):

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NotRequired, TypedDict
 
+from pacecar.evals import scores
 from pacecar.web.batch_source import BatchSummary, Curves, TaskSummary
 
 COLOURS = 10  # as many as the style sheet has
 GREY = 8
-MAX_LINES, MAX_CHARTS = 20, 12
+MAX_LINES, MAX_CHARTS = 2 * COLOURS, 12  # each colour is used for a solid line, and then for a dashed one
+MAX_CURVES = 50  # charts of metrics by step. Each is drawn only as it comes into view
 _TICKS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200)  # seconds
 
 
@@ -25,6 +27,7 @@ class ChartLine(TypedDict):
     broken: NotRequired[list[bool]]
     dots: NotRequired[int]  # its points are dots of this size, and not joined
     dim: NotRequired[bool]
+    dashed: NotRequired[bool]
 
 
 class Chart(TypedDict):
@@ -54,19 +57,33 @@ def overlaid(
     Those that are `dimmed` lie behind the others, in grey.
     """
     names = list(dict.fromkeys(name for _, curves in (*sides, *dimmed) for name in curves))[:most]
-    styled = [(*side, GREY, True) for side in dimmed] + [(*side, at % COLOURS, False) for at, side in enumerate(sides)]
+    styled = [(*side, GREY, True) for side in dimmed] + [(*side, at, False) for at, side in enumerate(sides)]
     return [
         {
             "title": name,
             "axis": "step",
             "lines": [
-                {"name": label, "colour": colour, "dim": dim, "x": curves[name][0], "y": curves[name][1]}
-                for label, curves, colour, dim in styled
-                if name in curves
+                ChartLine(
+                    name=label, colour=at % COLOURS, dashed=at >= COLOURS, dim=dim, x=own[name][0], y=own[name][1]
+                )
+                for label, own, at, dim in styled
+                if name in own
             ],
         }
         for name in names
     ]
+
+
+def style(place: int) -> str:
+    """Return the CSS classes of the line at this place among `overlaid` sides."""
+    return f"s{place % COLOURS}" + " dashed" * (place >= COLOURS)
+
+
+def legend(charts: Sequence[Chart]) -> dict[str, str]:
+    """Return the CSS classes of each line of overlaid charts that is not dimmed, by its name."""
+    lines = (line for chart in charts for line in chart["lines"] if not line.get("dim"))
+    places = {line["name"]: line["colour"] + COLOURS * line.get("dashed", False) for line in lines}
+    return {name: style(places[name]) for name in sorted(places, key=places.__getitem__)}
 
 
 def drawing(chart: Chart, width: int, height: int) -> dict[str, Any] | None:
@@ -89,6 +106,20 @@ def drawing(chart: Chart, width: int, height: int) -> dict[str, Any] | None:
 
     paths = [(line, list(dict.fromkeys(place(*point) for point in points))) for line, points in lines]
     return {"paths": paths, "x": (left, right), "y": (low, high)}
+
+
+def scale(scored: Iterable[Mapping[str, Any]]) -> tuple[float, float]:
+    """Return the ends of an axis for these scores' intervals: 0 and 1, if that holds them."""
+    ends = [one.get(f"interval.{end}") for one in scored for end in ("low", "high")]
+    known = [end for end in ends if isinstance(end, int | float) and math.isfinite(end)]
+    return (0, 1) if scores.are_shares(known) else (min(known), max(known))
+
+
+def placed(values: Sequence[Any], ends: tuple[float, float]) -> list[float] | None:
+    """Return how far along an axis each value is, in percent, or None if one has no place on it."""
+    if not all(isinstance(value, int | float) and math.isfinite(value) for value in values) or ends[0] == ends[1]:
+        return None
+    return [round(100 * (value - ends[0]) / (ends[1] - ends[0]), 2) for value in values]
 
 
 def timeline(summary: BatchSummary, tasks: Sequence[TaskSummary]) -> dict[str, Any]:

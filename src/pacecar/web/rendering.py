@@ -7,7 +7,7 @@ import importlib.metadata
 import json
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -17,20 +17,24 @@ import jinja2
 from markupsafe import Markup, escape
 
 from pacecar import __version__
+from pacecar.analysis import gates
 from pacecar.analysis.series import as_number
 from pacecar.core import strict_json
+from pacecar.core.evals import TOTALS
 from pacecar.core.units import plural, show_duration, show_size
 from pacecar.core.verdicts import failure_remark
+from pacecar.evals.sample_index import CUT
 from pacecar.history import triage
-from pacecar.web import charts
+from pacecar.web import charts, conversation, logs
 from pacecar.web.context import Dashboard
-from pacecar.web.pages import batch, job, task
+from pacecar.web.pages import batch, compare_evaluations, job, task
 from pacecar.web.query import Query, is_web_link, task_url, url
 
 STATIC = Path(__file__).with_name("static")
 NOTHING = "\N{EN DASH}"
 _MAX_VALUE = 20_000
-_REPORT_LOG_LINES = 20  # for each kind of failure
+_REPORT_COLUMNS = 50  # of each kind. A report has no way to choose others
+_LEAST_DIGITS, _MOST_DIGITS = 4, 9  # past those, a difference is the noise of floating point
 
 
 def page(name: str, query: Query, data: dict[str, Any]) -> str:
@@ -41,11 +45,11 @@ def page(name: str, query: Query, data: dict[str, Any]) -> str:
 def report(reference: str) -> str:
     """Render a batch as one HTML file that needs nothing else: no script, and no link into the dashboard."""
     with contextlib.closing(Dashboard()) as dashboard, dashboard.batch(reference) as source:
-        data = batch.page_data(dashboard, source, Query())
+        data = batch.page_data(dashboard, source, Query(), _REPORT_COLUMNS)
         for failure in data["failures"]:
             for first in failure["examples"][:1] if failure["cause"] else ():
-                failure["log"] = task.log_window(source, first, len(first.attempts), Query(), _REPORT_LOG_LINES)
-    style = Markup((STATIC / "base.css").read_text(encoding="utf-8"))
+                failure["log"] = task.log_window(source, first, len(first.attempts), Query(), logs.EXCERPT)
+    style = Markup("".join((STATIC / name).read_text(encoding="utf-8") for name in ("base.css", "batch.css")))
     return _environment(True).get_template("report.html").render(data | {"style": style, "query": Query()})
 
 
@@ -53,10 +57,10 @@ def report(reference: str) -> str:
 def _environment(standalone: bool) -> jinja2.Environment:
     loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
     env = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, auto_reload=False)
-    env.filters |= {
-        one.__name__: one for one in (number, duration, change, when, ago, text, param, parts, turns, one_line)
-    }
+    own = number, digits, duration, change, when, ago, text, param, without_slices, worth_showing
+    env.filters |= {one.__name__: one for one in (*own, conversation.parts, conversation.turns, conversation.abridged)}
     env.filters |= {"plural": plural, "json": strict_json.dumps, "cells": _cells, "drawing": charts.drawing}
+    env.filters |= {"legend": charts.legend, "scale": charts.scale, "placed": charts.placed, "unit": unit}
     env.filters["digest"] = lambda text: f"{crc32(text.encode(errors='replace')):x}"
     env.tests["web_link"], env.tests["large"] = is_web_link, is_large
     env.globals |= {"url": url, "task_url": task_url, "static": _static, "now": time.time, "standalone": standalone}
@@ -92,14 +96,30 @@ def _cells(row: dict[str, Any], columns: list[dict[str, Any]]) -> Markup:
 # The templates' filters
 
 
-def number(value: Any, unit: str = "") -> str:
+def number(value: Any, unit: str = "", least: int = _LEAST_DIGITS) -> str:
+    """Format a number with at least so many digits, and with more where it would pass for a whole one."""
     if (amount := as_number(value)) is None:
         return NOTHING
     if not math.isfinite(amount):
         return "NaN" if math.isnan(amount) else str(amount)
     if unit:
         return show_size(amount) if unit == "bytes" else show_duration(amount)
-    return f"{amount:,.0f}" if 1000 <= abs(amount) < 1e12 else f"{amount:.4g}"
+    if 1000 <= abs(amount) < 1e12:
+        return f"{amount:,.{0 if amount.is_integer() else max(0, least - len(str(int(abs(amount)))))}f}"
+    texts = [f"{amount:.{count}g}" for count in range(least, _MOST_DIGITS + 1)]
+    return next((text for text in texts if not float(text).is_integer()), texts[0])
+
+
+def digits(values: Iterable[Any]) -> int:
+    """Return how many digits tell apart the least and the greatest of the numbers, and each of those from the next."""
+    known = sorted({float(f"{one:.{_MOST_DIGITS}g}") for one in map(as_number, values) if one and math.isfinite(one)})
+    ends = {*known[:2], *known[-2:]}
+    counts = range(_LEAST_DIGITS, _MOST_DIGITS + 1)
+    return next(count for count in counts if len({f"{one:.{count}g}" for one in ends}) == len(ends))
+
+
+def unit(measure: str) -> str:
+    return "seconds" if measure.startswith("time.") else gates.parse_measure(measure).unit
 
 
 def duration(seconds: Any) -> str:
@@ -131,7 +151,7 @@ def ago(moment: float) -> str:
 
 
 def text(value: Any, indent: int | None = None) -> str:
-    """Format a param, or a sample's input or output."""
+    """Format a param, or a cell of a table."""
     if value is None:
         return NOTHING
     shown = value if isinstance(value, str) else json.dumps(value, indent=indent, ensure_ascii=False, default=str)
@@ -144,48 +164,15 @@ def param(value: Any) -> str:
     return number(value) if isinstance(value, float) and len(repr(value)) > 12 else text(value)
 
 
-def parts(value: Any) -> list[tuple[str, str]]:
-    """Split a row into its fields, or a conversation into its turns, each with its label."""
-    if isinstance(value, dict) and value:
-        return [
-            part
-            for key, item in list(value.items())[:50]
-            for part in (parts(item) if _is_chat(item) else [(str(key), text(item, 2))])
-        ]
-    if _is_chat(value):
-        rest = ({key: item for key, item in turn.items() if key != "role" and item} for turn in value[:200])
-        return [
-            (str(turn["role"]), text(fields["content"] if fields.keys() == {"content"} else fields, 2))
-            for turn, fields in zip(value, rest, strict=False)
-        ]
-    return [("", text(value, 2))]
+def worth_showing(metrics: dict[str, Any]) -> dict[str, Any]:
+    """Leave out the flags that were never raised, and put scores and the like before what was spent on them."""
+
+    def rank(name: str) -> tuple[bool, bool]:
+        return name.startswith("time."), name.removeprefix("eval_").removeprefix("spent.") in TOTALS
+
+    return {name: metrics[name] for name in sorted(metrics, key=rank) if metrics[name] or name not in CUT}
 
 
-def turns(messages: list[dict[str, Any]]) -> Iterator[tuple[str, str]]:
-    """Split a transcript into labelled texts: each message's reasoning, its words and its calls."""
-    for message in messages[:400]:
-        role, usage = str(message.get("role")), message.get("usage") or {}
-        about = [
-            message.get("model"),
-            message.get("finish_reason"),
-            "tokens" in usage and f"{usage['tokens']:,} tokens",
-        ]
-        label = " · ".join(map(str, filter(None, [role, *about])))
-        if reasoning := message.get("reasoning"):
-            yield "reasoning", text(reasoning, 2)
-        calls = [call.get("function", {}) for call in message.get("tool_calls") or () if isinstance(call, dict)]
-        lines = [
-            text(message.get("content") or "", 2),
-            *(f"{one.get('name')}({one.get('arguments')})" for one in calls),
-        ]
-        yield label, "\n".join(filter(None, lines))
-
-
-def one_line(value: Any) -> str:
-    """Abridge a value for a table: a conversation's last turn, or a row's fields other than its id."""
-    labelled = parts(value)
-    return " · ".join(part for label, part in (labelled[-1:] if _is_chat(value) else labelled) if label != "id")[:240]
-
-
-def _is_chat(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and all(isinstance(turn, dict) and "role" in turn for turn in value)
+def without_slices(figures: dict[str, Any]) -> dict[str, Any]:
+    """Return an evaluation's metrics, less those that are shown with its score and those of its slices."""
+    return {name: values[0] for name, values in compare_evaluations.other_figures([figures]).items()}

@@ -1,4 +1,4 @@
-"""The list of batches, and one batch's page: its failures, tasks, curves and timeline, or its score and samples."""
+"""The list of batches, and one batch's page: its failures, and its tasks, curves and timeline."""
 
 from __future__ import annotations
 
@@ -8,19 +8,20 @@ from itertools import islice
 from typing import Any
 
 from pacecar.core.state import NAMES
-from pacecar.evals import transcripts
+from pacecar.evals import scores
 from pacecar.history import queries, triage
 from pacecar.history.model import WHOLE
 from pacecar.store import home
-from pacecar.web import charts
+from pacecar.web import charts, columns, headlines, logs
 from pacecar.web.batch_source import BatchSource, BatchSummary, FolderSource, HistorySource, TaskSummary
 from pacecar.web.context import Dashboard
-from pacecar.web.pages import search
-from pacecar.web.query import Missing, Query, url
+from pacecar.web.pages import evaluation, search
+from pacecar.web.query import Query
 
-_BATCHES_PER_PAGE, _TASKS_PER_PAGE, _SAMPLES_PER_PAGE = 50, 100, 50
+_BATCHES_PER_PAGE, _TASKS_PER_PAGE = 50, 100
 _MAX_SORTED = 5000  # sorting reads every task
-_MAX_COLUMNS = 12  # of params, and of metrics
+_KINDS = ("params", "result", "metrics")  # of column
+_MAX_COLUMNS = 12  # of each kind, until the reader chooses others
 
 
 def batch(dashboard: Dashboard, query: Query) -> dict[str, Any]:
@@ -28,37 +29,44 @@ def batch(dashboard: Dashboard, query: Query) -> dict[str, Any]:
         return page_data(dashboard, source, query)
 
 
-def page_data(dashboard: Dashboard, source: BatchSource, query: Query) -> dict[str, Any]:
-    batch, failures = source.summary(), source.failures(20)
-    name = batch.history_name
-    triages = (dashboard.try_history(lambda history: triage.of_name(history, name)) if failures else None) or {}
+def page_data(dashboard: Dashboard, source: BatchSource, query: Query, width: int = _MAX_COLUMNS) -> dict[str, Any]:
+    (batch,) = headlines.added(dashboard, [source.summary()])
     data: dict[str, Any] = {
         "batch": batch,
         "here": isinstance(source, FolderSource),
         "inline": isinstance(source, FolderSource) and source.view.plan.inline,
-        "failures": [
-            vars(failure)
-            | {"triage": triages.get(triage.id_of(failure.examples[0].as_run(batch))) if failure.examples else None}
-            for failure in failures
-        ],
         "page": query.number("page", 1),
     }
     if isinstance(source, FolderSource) and source.view.kind.scored:
-        return data | _evaluation(source, query)
-    if isinstance(source, HistorySource) and source.whole:
-        curves = charts.overlaid([("score", source.curves(WHOLE))])
-        if batch.kind == "evaluation":
-            return data | {"figures": source.task(WHOLE).latest, "charts": curves}
-        data["summary"] = source.metrics(WHOLE)
-    if isinstance(source, FolderSource):
-        data["searches"] = [search.section(source, job) for job in source.view.plan.searches]
-        data["is_open"] = source.view.batch_state.is_open and batch.state == "running"
+        data |= evaluation.section(dashboard, source, batch, query)
     else:
-        data["lacks_trials"] = source.lacks_trials
-    return data | _tasks(source, batch, query)
+        data |= {"failures": source.failures(20)} | _contents(source, batch, query, width)
+    failures, name = data["failures"], batch.history_name
+    triages = (dashboard.try_history(lambda history: triage.of_name(history, name)) if failures else None) or {}
+    data["failures"] = [
+        vars(failure)
+        | {"triage": triages.get(triage.id_of(failure.examples[0].as_run(batch))) if failure.examples else None}
+        for failure in failures
+    ]
+    for place, failure in enumerate(data["failures"]):
+        if failure["has_log"] and isinstance(source, HistorySource):
+            failure["log"] = logs.window(source.failure_log(place), {}, Query(), logs.EXCERPT)
+    return data
 
 
-def _tasks(source: BatchSource, batch: BatchSummary, query: Query) -> dict[str, Any]:
+def _contents(source: BatchSource, batch: BatchSummary, query: Query, width: int) -> dict[str, Any]:
+    if isinstance(source, FolderSource):
+        searches = [search.section(source, job) for job in source.view.plan.searches]
+        is_open = source.view.batch_state.is_open and batch.state == "running"
+        return {"searches": searches, "is_open": is_open} | _tasks(source, batch, query, width)
+    if source.whole and batch.kind == "evaluation":
+        figures, curves = source.task(WHOLE).latest, charts.overlaid([("score", source.curves(WHOLE))])
+        return {"figures": figures, "slices": scores.by_slice(figures), "charts": curves}
+    summary = {"summary": source.metrics(WHOLE)} if source.whole else {}
+    return summary | {"lacks_trials": source.lacks_trials} | _tasks(source, batch, query, width)
+
+
+def _tasks(source: BatchSource, batch: BatchSummary, query: Query, width: int) -> dict[str, Any]:
     state, order = query.choice("state", [*dict.fromkeys(NAMES), "missed"]), query.text("sort")
     skip = (query.number("page", 1) - 1) * _TASKS_PER_PAGE
     count = batch.counts.get(state, 0) if state else batch.total
@@ -67,26 +75,49 @@ def _tasks(source: BatchSource, batch: BatchSummary, query: Query) -> dict[str, 
     else:
         tasks = [source.task(index) for index in source.indexes(state, skip, _TASKS_PER_PAGE + 1)]
     more, tasks = len(tasks) > _TASKS_PER_PAGE, tasks[:_TASKS_PER_PAGE]
-    drawn = sorted(tasks, key=lambda task: search.precedence(source, task))
-    curved = ((task, c) for task in drawn if task.state != "pruned" and (c := source.curves(task.index)))
-    lines = list(islice(curved, charts.MAX_LINES))
-    pruned = [(task.title, source.curves(task.index)) for task in tasks if task.state == "pruned"]
-    lines.sort(key=lambda line: line[0].index)  # so that sorting the table leaves the colours alone
     params = list(dict.fromkeys(key for task in tasks for key in task.params))
     shared_keys = [key for key in params if _is_shared(tasks, key)]
     shared = {key: next(task.params[key] for task in tasks if key in task.params) for key in shared_keys}
-    metrics = list(dict.fromkeys(key for task in tasks for key in task.latest))
-    return {
+    known = {kind: list(dict.fromkeys(key for task in tasks for key in _values(task, kind))) for kind in _KINDS}
+    telling = known | {"params": [key for key in params if key not in shared and not _is_sparse(tasks, key)]}
+    offered = columns.choose(
+        [f"{kind}.{key}" for kind, keys in known.items() for key in keys],
+        {f"{kind}.{key}" for kind, keys in telling.items() for key in keys[:width]},
+        query,
+    )
+    shown = (column.key.partition(".") for column in offered if column.shown)
+    return _curves(source, tasks, {column.key for column in offered if column.shown}, query.all("hide")) | {
         "tasks": tasks,
         "count": count,
+        "states": {name: own for name, own in batch.counts.items() if own or name == state}
+        | ({state: count} if state else {}),
+        "left_out": sum(len(keys[width:]) for keys in telling.values()),
         "more": more,
         "sortable": count <= _MAX_SORTED,
-        "params": [key for key in params if key not in shared and not _is_sparse(tasks, key)][:_MAX_COLUMNS],
+        "columns": offered,
+        "cells": [(kind, key, [_values(task, kind).get(key) for task in tasks]) for kind, _, key in shown],
         "shared_params": shared,
-        "metrics": metrics[:_MAX_COLUMNS],
-        "colours": {task.index: at % charts.COLOURS for at, (task, _) in enumerate(lines)},
-        "charts": charts.overlaid([(task.title, curves) for task, curves in lines], dimmed=pruned),
         "timeline": charts.timeline(batch, tasks),
+    }
+
+
+def _values(task: TaskSummary, kind: str) -> dict[str, Any]:
+    return {"params": task.params, "metrics": task.latest, "result": task.result, "time": task.times}.get(kind, {})
+
+
+def _curves(source: BatchSource, tasks: Sequence[TaskSummary], shown: set[str], hidden: list[str]) -> dict[str, Any]:
+    """Overlay the first tasks' curves: of the first few metrics that are not hidden, and of each that has a column."""
+    drawn = sorted(tasks, key=lambda task: search.precedence(source, task))
+    curved = ((task, own) for task in drawn if task.state != "pruned" and (own := source.curves(task.index)))
+    lines = sorted(islice(curved, charts.MAX_LINES), key=lambda line: line[0].index)  # sorting leaves the colours alone
+    pruned = [(task.title, source.curves(task.index)) for task in tasks if task.state == "pruned"]
+    overlaid = charts.overlaid([(task.title, own) for task, own in lines], charts.MAX_CURVES, pruned)
+    by_column = {f"metrics.{chart['title']}": chart for chart in overlaid}
+    usual = set(list(by_column)[: charts.MAX_CHARTS]).difference(hidden)
+    return {
+        "styles": {task.index: charts.style(at) for at, (task, _) in enumerate(lines)},
+        "charts": [chart for key, chart in by_column.items() if key in shown or key in usual],
+        "more_curves": next(curved, None) is not None,
     }
 
 
@@ -103,13 +134,13 @@ def _is_sparse(tasks: Sequence[TaskSummary], key: str) -> bool:
 
 
 def _sorted(tasks: list[TaskSummary], order: str) -> list[TaskSummary]:
-    """Sort by `name`, `state`, `params.K`, `metrics.K` or `time.K`; with a minus, descending. Gaps and NaN go last."""
+    """Sort by `name`, `state`, or a column such as `metrics.K`; with a minus, descending. Gaps and NaN go last."""
     kind, _, key = order.removeprefix("-").partition(".")
 
     def value(task: TaskSummary) -> Any:
         if kind in ("name", "state") and not key:
             return task.mark if kind == "state" else task.name if task.command else task.index
-        return {"params": task.params, "metrics": task.latest, "time": task.times}.get(kind, {}).get(key)
+        return _values(task, kind).get(key)
 
     def rank(task: TaskSummary) -> tuple[bool, float, str]:
         return (False, item, "") if isinstance(item := value(task), int | float) else (True, 0, str(item))
@@ -121,32 +152,7 @@ def _sorted(tasks: list[TaskSummary], order: str) -> list[TaskSummary]:
     return known + [task for task in tasks if gap(task)]
 
 
-def _evaluation(source: FolderSource, query: Query) -> dict[str, Any]:
-    view = source.view
-    number = query.number("step", 0, 0) if query.text("step") else None
-    if (step := transcripts.find_step(view, number)) is None:
-        raise Missing(f"{view.name} has no step {number}.")
-    metrics = step.metrics
-    if step.in_progress:
-        progress = source.eval_progress()
-        metrics = {"score": progress.score, "samples": progress.scored, "errors": progress.errors}
-    only, skip = query.choice("only", list(transcripts.FILTERS)), (query.number("page", 1) - 1) * _SAMPLES_PER_PAGE
-    chosen = list(islice(transcripts.filtered(view, step.rounds, only, skip), _SAMPLES_PER_PAGE + 1))
-    series = view.kind.series(view.state, "score")
-    line = charts.ChartLine(name="score", colour=0, x=[x for x, _ in series], y=[y for _, y in series])
-    line["links"] = [url("batch", id=view.id, step=x) for x in line["x"]]
-    return {
-        "figures": metrics,
-        "partial": step.in_progress,
-        "step": step.number,
-        "stages": [stage._asdict() for stage in view.kind.stages(view.state)],
-        "samples": [transcripts.transcript(view, *pair) for pair in chosen[:_SAMPLES_PER_PAGE]],
-        "more": len(chosen) > _SAMPLES_PER_PAGE,
-        "charts": [{"title": "Score by step", "axis": "step", "lines": [line]}] if len(series) > 1 else [],
-    }
-
-
-def latest_batches(dashboard: Dashboard, most: int, containing: str = "") -> list[BatchSummary]:
+def latest_batches(dashboard: Dashboard, most: int, containing: str = "", skip: int = 0) -> list[BatchSummary]:
     """Return the latest batches, local and in history, with those that have not ended first."""
     unrecorded = dashboard.unrecorded()
     recorded = dashboard.try_history(
@@ -159,11 +165,12 @@ def latest_batches(dashboard: Dashboard, most: int, containing: str = "") -> lis
                 recorded.append(source.summary())
     matching = [batch for batch in unrecorded if containing.lower() in batch.name.lower() or containing == batch.id]
     by_id = {batch.id: batch for batch in (*recorded, *matching)}
-    return sorted(by_id.values(), key=lambda batch: (batch.ended is not None, -batch.created))[:most]
+    latest = sorted(by_id.values(), key=lambda batch: (batch.ended is not None, -batch.created))
+    return headlines.added(dashboard, latest[skip:most])
 
 
 def batches(dashboard: Dashboard, query: Query) -> dict[str, Any]:
     page = query.number("page", 1, most=200)
     skip, stop = (page - 1) * _BATCHES_PER_PAGE, page * _BATCHES_PER_PAGE
-    summaries = latest_batches(dashboard, stop + 1, query.text("q"))
-    return {"batches": summaries[skip:stop], "page": page, "more": len(summaries) > stop}
+    summaries = latest_batches(dashboard, stop + 1, query.text("q"), skip)
+    return {"batches": summaries[:_BATCHES_PER_PAGE], "page": page, "more": len(summaries) > _BATCHES_PER_PAGE}

@@ -6,17 +6,18 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
+from pacecar.analysis import statistics
 from pacecar.core.errors import ConfigError
-from pacecar.history import triage
-from pacecar.store import output_files
-from pacecar.store.logs import as_text
-from pacecar.web import actions, charts, colours
-from pacecar.web.batch_source import BatchSource, FolderSource, TaskSummary
+from pacecar.history import batch_summary, triage
+from pacecar.store import output_files, plain_values
+from pacecar.store.log_views import PagedLog
+from pacecar.store.plain_values import Stored
+from pacecar.web import actions, charts, logs
+from pacecar.web.batch_source import BatchSource, FolderSource, TaskSummary, curves_of, result_ending
 from pacecar.web.context import Dashboard
 from pacecar.web.query import Missing, Query
 
-WINDOW = 1000  # lines
-_MAX_FILES, _MAX_METRICS = 200, 200
+_MAX_FILES = 200
 
 
 def outcome(dashboard: Dashboard, source: BatchSource, index: int) -> dict[str, Any]:
@@ -53,44 +54,70 @@ def task(dashboard: Dashboard, query: Query) -> dict[str, Any]:
         return data | {
             "attempt": attempt,
             "log": log_window(source, data["task"], attempt, query),
-            "metrics": dict(islice(source.metrics(index).items(), _MAX_METRICS)),
-            "charts": charts.overlaid([(data["task"].title, source.curves(index))], 24),
+            **_measured(source, data["task"], attempt, query),
+            "result": _result(source, index),
+            "sample": _sample(source, index),
             "files": listed[:_MAX_FILES],
             "more_files": len(listed) > _MAX_FILES,
         }
 
 
+def _result(source: BatchSource, index: int) -> Stored | None:
+    if isinstance(source, FolderSource) and (ending := result_ending(source.task_view(index))):
+        return plain_values.result(source.view.folder, ending)
+    return None
+
+
+def _sample(source: BatchSource, index: int) -> int | None:
+    """Return the rollout that an evaluation's task is, or the first one that it scores."""
+    if not isinstance(source, FolderSource) or not source.view.kind.scored:
+        return None
+    return source.view.plan.round(index).rollouts(index).start if source.view.plan.is_scoring(index) else index
+
+
+def _measured(source: BatchSource, task: TaskSummary, attempt: int, query: Query) -> dict[str, Any]:
+    """Return the task's ranks, metrics and curves. A metric that several ranks log gets a line for each."""
+    metrics, sides = source.metrics(task.index), [(task.title, source.curves(task.index))]
+    ranks = logs.ranks(source.log(task.index, attempt)) if attempt else set()
+    if isinstance(source, FolderSource):
+        view = source.task_view(task.index)
+        logging = sorted(view.report.by_rank)
+        ranks.update(logging)
+        if query.text("rank"):
+            series = view.series_of(rank := query.number("rank", 0, 0))
+            metrics = {name: statistics.summary(one.values) for name, one in series.items()}
+            sides = [(f"rank {rank}", curves_of(series))]
+        elif logging[1:]:
+            by_rank = [(f"rank {rank}", curves_of(view.series_of(rank))) for rank in logging[: charts.MAX_LINES]]
+            in_files = {name: curve for name, curve in sides[0][1].items() if name not in view.report.series}
+            sides = [(by_rank[0][0], by_rank[0][1] | in_files), *by_rank[1:]]
+    return {
+        "ranks": sorted(ranks | {0}) if ranks - {0} else [],
+        "metrics": dict(islice(metrics.items(), batch_summary.MAX_METRICS)),
+        "charts": charts.overlaid(sides, charts.MAX_CURVES),
+    }
+
+
+def chosen_log(source: BatchSource, task: TaskSummary, attempt: int, query: Query) -> PagedLog:
+    log = source.log(task.index, attempt)
+    return logs.of_rank(log, query.number("rank", 0, 0)) if query.text("rank") else log
+
+
 def log_window(
-    source: BatchSource, task: TaskSummary, attempt: int, query: Query, window: int = WINDOW
+    source: BatchSource, task: TaskSummary, attempt: int, query: Query, most: int = logs.WINDOW
 ) -> dict[str, Any] | None:
-    """Return the log's lines that match `q`, or else those around `line`, around the reason, or at the end."""
     if not attempt:
         return None
-    text, facts = source.log(task.index, attempt), task.attempts[attempt - 1]
-    data = {"count": text.number(text.count), "size": text.size, "reason_line": facts.get("line")}
-    if search := query.text("q"):
-        hits = list(islice(text.search(search), window + 1))
-        marked = [(number, colours.matches(line, search)) for number, line in hits[:window]]
-        return data | {"lines": marked, "search": search, "more": len(hits) > window}
-    target = None if query.text("line") == "end" else query.number("line", 0) or data["reason_line"]
-    last = min(text.count, max(window, text.place(target) + window // 2)) if target else text.count
-    first, painter = max(1, last - window + 1), colours.Painter()
-    lines = text.lines(first, window)
-    if last == text.count and text.unfinished:
-        lines += enumerate(as_text(text.unfinished, keep_colours=True).split("\n"), text.count + 1)
-    return data | {
-        "lines": [(number, painter.pieces(line)) for number, line in lines],
-        "target": text.number(text.place(target)) if target else None,
-        "earlier": text.number(first - 1) if first > 1 else None,
-        "later": text.number(last + 1) if last < text.count else None,
-        "following": facts["state"] == "running" and last == text.count,
-    }
+    facts = task.attempts[attempt - 1]
+    facts = facts | ({"line": None} if query.text("rank") else {})  # a rank's lines are numbered by themselves
+    facts = facts | ({"state": task.mark} if task.mark == "orphaned" else {})
+    return logs.window(chosen_log(source, task, attempt, query), facts, query, most)
 
 
 def again(dashboard: Dashboard, query: Query) -> dict[str, Any]:
     with dashboard.batch(query.need("batch")) as source:
         data = outcome(dashboard, source, query.number("index", 0, 0))
-        data["folder"] = source.origin[1]
+        data["folder"], origin = source.origin[1], source.origin
     if not data["repeatable"]:
         raise ConfigError("Only a task of a suite, or a command, can be run again. A map's task can be retried.")
     shown: TaskSummary = data["task"]
@@ -99,4 +126,10 @@ def again(dashboard: Dashboard, query: Query) -> dict[str, Any]:
             summary, shown = source.summary(), source.task(source.find(shown.name))
             data["run"] = {"batch": summary, "task": shown, "attempt": len(shown.attempts)}
             data["log"] = log_window(source, shown, len(shown.attempts), query)
-    return data | {"command": actions.as_typed(shown.command or "")}
+        return data | {"command": actions.as_typed(shown.command or "")}
+    ran = actions.as_typed(shown.command or "")
+    try:
+        today = actions.as_typed(actions.todays_command(origin, data["batch"], shown))
+    except ConfigError as error:
+        return data | {"command": ran, "obstacle": str(error)}
+    return data | {"command": today, "ran": ran if ran != today else None}

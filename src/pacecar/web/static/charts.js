@@ -41,7 +41,7 @@
 
   function traces(chart, size, sign) {
     const scaled = (values) => values.map((value) => (finite(value) === null ? null : value / size));
-    const shown = (value) => (finite(value) === null ? value : Number((value / size).toPrecision(4)).toLocaleString("en", { maximumSignificantDigits: 4 }) + sign);
+    const shown = (value) => (finite(value) === null ? value : (value / size).toLocaleString("en", { maximumSignificantDigits: sign ? 4 : 7 }) + sign);
     const band = chart.band?.x.length ? ["low", "high"].map((end) => ({
       x: chart.band.x, y: scaled(chart.band[end]), mode: "lines", hoverinfo: "skip", line: { width: 0, shape: "hvh" },
       fill: end === "high" ? "tonexty" : "none", fillcolor: colour("green", 0.16),
@@ -52,7 +52,7 @@
       const own = colour(`s${line.colour}`), each = (broken, sound) => line.broken?.map((is) => (is ? broken : sound)) ?? sound;
       return {
         type: chart.bars ? "bar" : "scatter", mode: line.dots ? "markers" : dated || line.links ? "lines+markers" : "lines", opacity: line.dim ? 0.35 : 1,
-        x: line.x, y: scaled(line.y), customdata: line.links, meta: [line.name], line: { color: own, width: 1.6 },
+        x: line.x, y: scaled(line.y), customdata: line.links, meta: [line.name], line: { color: own, width: line.dashed ? 2 : 1.6, dash: line.dashed ? "5px,3px" : "solid" },
         marker: chart.bars ? { color: own } : { color: each(red, own), size: each(9, line.dots ?? (line.x.length < 10 ? 7 : 4.5)), symbol: each("x", "circle"), opacity: 1, line: { width: 0 } },
         hoverinfo: "text",
         hovertext: line.y.map((y, at) => [
