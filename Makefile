@@ -2,7 +2,7 @@
 # Only test-all, its parts, chaos-clusters and bench-clusters need root.
 PYTHON ?= python3
 VENV ?= .venv
-BIN = $(abspath $(VENV))/bin
+BIN = "$(abspath $(VENV))/bin"
 PINS ?=
 
 # Tests spend much of their time waiting for processes, so there are more workers than cores.
@@ -21,7 +21,7 @@ FUZZ_SECONDS ?= 60
 .PHONY: chaos chaos-clusters fuzz lint lint-workflow bench bench-clusters generate clean
 
 demo: $(VENV)/.demo
-	PATH="$(BIN):$$PATH" pacecar run examples/digits/pacecar.yaml
+	PATH=$(BIN):"$$PATH" pacecar run examples/digits/pacecar.yaml
 	@echo
 	@echo "To have pacecar on your PATH:  . $(VENV)/bin/activate"
 	@echo "To open the dashboard:         $(VENV)/bin/pacecar serve"
@@ -105,7 +105,7 @@ $(VENV)/pyvenv.cfg:
 	$(PYTHON) tools/make_venv.py $(VENV)
 
 $(VENV)/actionlint/bin/actionlint: | $(VENV)/pyvenv.cfg
-	micromamba create --quiet --yes --prefix $(abspath $(VENV))/actionlint --channel conda-forge actionlint
+	micromamba create --quiet --yes --prefix "$(abspath $(VENV))/actionlint" --channel conda-forge actionlint
 
 # The training frameworks get a Python of their own, without pacecar, as they have at many sites.
 $(VENV)/frameworks/.installed: tests/frameworks/requirements.txt | $(VENV)/pyvenv.cfg

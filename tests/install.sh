@@ -6,7 +6,7 @@ PATH=$PATH:/usr/sbin
 missing=()
 for pair in tmux:tmux ps:procps git:git cc:gcc bwrap:bubblewrap chromium:chromium firefox-esr:firefox-esr \
   nginx:nginx-light ip:iproute2 kmod:kmod linux.uml:user-mode-linux pgbouncer:pgbouncer systemctl:systemd \
-  sshd:openssh-server fish:fish tcsh:tcsh openssl:openssl; do
+  sshd:openssh-server fish:fish tcsh:tcsh openssl:openssl dbus-daemon:dbus-daemon; do
   command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}")
 done
 compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || command -v initdb >/dev/null || missing+=(postgresql)

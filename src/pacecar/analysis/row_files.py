@@ -20,7 +20,7 @@ from pacecar.analysis.series import as_number
 from pacecar.analysis.splitting import split_json
 from pacecar.core import journal, strict_json
 from pacecar.core.errors import ConfigError, warn
-from pacecar.core.terminal import one_line
+from pacecar.core.terminal import one_line, strip_escapes
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _JSON_LINES = (".jsonl", ".ndjson")
@@ -164,10 +164,15 @@ def write_csv(rows: Sequence[dict[str, Any]], out: TextIO, names_if_empty: list[
     plain = csv.writer(out, delimiter=separator, lineterminator="\n")
     quoting = csv.writer(out, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     for values in (names or names_if_empty, *(map(row.get, names) for row in rows)):
-        cells = [f"'{value}" if _is_formula(value) else value for value in values]
+        cells = [f"'{value}" if _is_formula(value) else value for value in map(_without_escapes, values)]
         # A spreadsheet may also start a cell, and so a formula, after one of these, which `csv` leaves unquoted.
         splits = any(isinstance(cell, str) and re.search("[\r\t;,]", cell.replace(separator, "")) for cell in cells)
         (quoting if splits else plain).writerow(cells)
+
+
+def _without_escapes(value: Any) -> Any:
+    """A CSV file is often printed to a terminal, which would act on them."""
+    return "\r".join(map(strip_escapes, value.split("\r"))) if isinstance(value, str) else value
 
 
 def _is_formula(value: Any) -> bool:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import sys
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from pacecar.cli import arguments
-from pacecar.core.errors import ConfigError
+from pacecar.core.errors import ConfigError, working_folder
 
 if TYPE_CHECKING:
     from pacecar.evals.comparison import Comparison
@@ -66,7 +65,7 @@ def _commit_of(reference: str) -> str | None:
     from pacecar.automation.checkouts.git import Repository
 
     with contextlib.suppress(ConfigError):
-        return Repository(os.getcwd()).resolve(reference)
+        return Repository(working_folder()).resolve(reference)
     return None
 
 

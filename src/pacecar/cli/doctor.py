@@ -17,6 +17,7 @@ from pacecar import __version__
 from pacecar.client.batch import Batch
 from pacecar.client.submit import control, maps, recipients, start
 from pacecar.client.submit.config import Config
+from pacecar.core import logouts
 from pacecar.core.errors import PacecarError, TaskFailed, cannot_write
 from pacecar.core.plan import Pool
 from pacecar.core.units import plural, show_duration, show_size
@@ -34,7 +35,9 @@ class Check(NamedTuple):
     message: str
 
 
-def run(pool: str, notify: Sequence[str] = (), drop: bool = False, install: bool = False) -> Iterator[Check]:
+def run(
+    pool: str, notify: Sequence[str] = (), drop: bool = False, install: bool = False, rebuild: bool = False
+) -> Iterator[Check]:
     """Make each check, and yield its result as soon as it is known."""
     checks: dict[str, Callable[[], tuple[str, str]]] = {
         "version": lambda: ("ok", f"pacecar {__version__} on Python {platform.python_version()} ({sys.executable})"),
@@ -42,6 +45,8 @@ def run(pool: str, notify: Sequence[str] = (), drop: bool = False, install: bool
         "config": lambda: ("ok", f"pools: {', '.join(Config().defined)}"),
         "machine": _machine,
         "batches": _batches,
+        **({"logout": _logout} if logouts.kills_processes() else {}),
+        **({"rebuild": _rebuild} if rebuild else {}),
         "history": _history,
     }
     yield from starmap(_make, checks.items())
@@ -123,6 +128,11 @@ def _machine() -> tuple[str, str]:
     return "ok", f"{machine.cpus():g} CPUs, {show_size(machine.memory())} of memory, {gpus}"
 
 
+def _logout() -> tuple[str, str]:
+    fix = "Run `loginctl enable-linger` once, and submit with `systemd-run --user --scope pacecar run`"
+    return "warning", f"systemd will end your batches when you log out (KillUserProcesses). {fix}"
+
+
 def _batches() -> tuple[str, str]:
     views = [BatchView(home.read_header(folder)) for folder in filter(home.is_batch, home.folders())]
     if orphans := [view for view in views if view.orphaned]:
@@ -130,10 +140,20 @@ def _batches() -> tuple[str, str]:
     return "ok", f"{len(views)} stored, {sum(not view.ended for view in views)} running"
 
 
-def _history() -> tuple[str, str]:
-    from pacecar.history import queries, recorder
+def _rebuild() -> tuple[str, str]:
+    from pacecar.history import repair
 
-    with recorder.caught_up() as history:
+    old, salvaged, total = repair.rebuild()
+    added = f"{total - salvaged:,} more came from their folders"
+    return "ok", f"{plural(salvaged, 'batch')} could be read, and {added}. The old file is {old}"
+
+
+def _history() -> tuple[str, str]:
+    from pacecar.history import database, queries, recorder, repair
+
+    with database.connected() as history:
+        repair.check(history)
+        recorder.catch_up(history)
         return "ok", f"{history.shown}, with {plural(len(queries.latest_of_each_name(history)), 'name')}"
 
 

@@ -50,4 +50,7 @@ class HostChecks:
 
     def _scheduler(self) -> Result:
         connection.to(self._host).ask("check_tools", pool=asdict(self._pool))
+        if "supervisor" not in self._pool.settings and connection.to(self._host).ask("logout_kills"):
+            fix = "On Slurm, set the pool's `supervisor`. Else ask its administrator to add you to KillExcludeUsers"
+            return "warning", f"systemd will end your batches on {self._host.name} when the login ends. {fix}"
         return "ok", f"the {self._pool.engine} engine has what it needs on {self._host.name}"

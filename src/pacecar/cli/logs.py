@@ -85,7 +85,7 @@ class Printer:
                 if self._redraws and (unfinished := follower.unfinished()):
                     self._draw(logs.as_text(max(unfinished).data))
                 last = None
-                time.sleep(0.05)
+                self._view.pause(0.05)
         finally:
             self._draw("")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import sys
 import warnings
@@ -24,7 +25,7 @@ from pacecar.cli import (
     schedules,
     status,
 )
-from pacecar.core.errors import ConfigError, PacecarError
+from pacecar.core.errors import ConfigError, PacecarError, cannot_write, is_disk_full
 
 _SECTIONS = {
     "Run": (run.run, run.wait, run.resume),
@@ -56,6 +57,14 @@ class _Pacecar(click.Group):
         except BrokenPipeError:  # as after `| head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
             ctx.exit(141)
+        except OSError as error:
+            if not (is_disk_full(error) or error.errno in (errno.EROFS, errno.EACCES, errno.EPERM)):
+                raise
+            fix = "Check its permissions and its disk, or set PACECAR_HOME to a folder that can be written"
+            where = error.filename or "a file"
+            message = cannot_write(error, where) if is_disk_full(error) else f"{where}: {error.strerror}. {fix}"
+            click.echo(f"pacecar: {message}.", err=True)
+            ctx.exit(3)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, commands in _SECTIONS.items():

@@ -14,27 +14,34 @@ if TYPE_CHECKING:
     from pacecar.core.folder import Folder
 
 
-def _record_in_history(folder: Folder) -> str | None:
-    """Record a batch that is about to be deleted, if history lacks it. Return why that failed, or None."""
-    from pacecar.history import recorder
-    from pacecar.history.database import connected
-    from pacecar.store import home
-    from pacecar.store.batch_view import BatchView
+class _HistoryKeeper:
+    """Sees that history has each batch that is about to be deleted. With `check`, it also makes sure of the file."""
 
-    try:
-        if (
-            recorder.is_recorded(folder)
-            or not (view := BatchView(home.read_header(folder))).ended
-            or view.header.kind in recorder.UNRECORDED
-        ):
-            return None
-        if not recorder.belongs(view):
-            return f"When it was submitted, PACECAR_DB was {view.plan.database or 'not set'}."
-        with connected() as history:
-            recorder.record(history, view)
-    except PacecarError as error:
-        return str(error)
-    return None
+    def __init__(self, check: bool) -> None:
+        self._must_check = check
+
+    def record(self, folder: Folder) -> str | None:
+        """Record the batch if history lacks it. Return why that failed, or None."""
+        from pacecar.history import recorder, repair
+        from pacecar.history.database import connected
+        from pacecar.store import home
+        from pacecar.store.batch_view import BatchView
+
+        try:
+            if not (view := BatchView(home.read_header(folder))).ended or view.header.kind in recorder.UNRECORDED:
+                return None
+            if not recorder.belongs(view):
+                other = f"When it was submitted, PACECAR_DB was {view.plan.database or 'not set'}."
+                return None if recorder.is_recorded(folder) else other
+            with connected() as history:
+                if self._must_check:
+                    repair.check(history)
+                    self._must_check = False
+                if not (recorder.is_recorded(folder) and recorder.known_ids(history, [view.id])):
+                    recorder.record(history, view)
+        except PacecarError as error:
+            return str(error)
+        return None
 
 
 @click.command()
@@ -52,7 +59,7 @@ def rm(batch: tuple[str, ...], force: bool, copy_only: bool, as_json: bool) -> N
         try:
             if not copy_only:
                 control.stop_for_removal(view, force)
-            if problem := _record_in_history(view.folder):
+            if problem := _HistoryKeeper(check=False).record(view.folder):
                 arguments.note(f"pacecar: warning: {problem} History will not have {view.name} ({view.id}).")
             control.delete_folder(view.folder, here_only=copy_only)
         except HostError as error:
@@ -80,6 +87,7 @@ def gc(older_than: str, keep: int, dry_run: bool, as_json: bool) -> None:
     from pacecar.core.units import plural, show_size
 
     removed, freed, seconds = [], 0, settings.parse(settings.DURATION, older_than, "--older-than")
+    keeper = _HistoryKeeper(check=True)
     for path in list(caches.unused(seconds)):
         freed += (size := control.size_of(path))
         if path.is_dir() and not as_json:
@@ -87,7 +95,7 @@ def gc(older_than: str, keep: int, dry_run: bool, as_json: bool) -> None:
         if not dry_run:
             caches.delete(path)
     for folder, name in list(control.garbage(seconds, keep)):
-        if name and not dry_run and (problem := _record_in_history(folder)):
+        if name and not dry_run and (problem := keeper.record(folder)):
             arguments.note(f"pacecar: {name} ({folder.id}) is kept until history has it. {problem}")
             continue
         size = control.size_of(folder.path)
@@ -111,15 +119,16 @@ def gc(older_than: str, keep: int, dry_run: bool, as_json: bool) -> None:
 @click.command()
 @click.option("--pool", default="local", show_default=True, metavar="POOL", help="Run the test task on this pool.")
 @click.option("--install", is_flag=True, help="First install this version of pacecar on the pool's host.")
+@click.option("--rebuild-history", "rebuild", is_flag=True, help="Make a damaged SQLite history anew.")
 @click.option("--notify", multiple=True, metavar="RECIPIENT", help="Send a test message there.")
 @click.option("--drop-alerts", "drop", is_flag=True, help="Give up on the alerts that are undelivered.")
 @arguments.as_json
-def doctor(pool: str, install: bool, notify: tuple[str, ...], drop: bool, as_json: bool) -> None:
+def doctor(pool: str, install: bool, rebuild: bool, notify: tuple[str, ...], drop: bool, as_json: bool) -> None:
     """Check the set-up, run a tiny task, and deliver waiting alerts."""
     from pacecar.cli import doctor
 
     checks = []
-    for check in doctor.run(pool, notify, drop, install):
+    for check in doctor.run(pool, notify, drop, install, rebuild):
         checks.append(check._asdict())
         if not as_json:
             print(f"{check.status:8}{check.name:10}{check.message}", flush=True)

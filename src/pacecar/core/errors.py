@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import os
 import sys
 import warnings
 from collections.abc import Iterable
@@ -60,6 +61,13 @@ def suggest(word: str, known: Iterable[str], plural: str, most: int = 30) -> str
         return f"There are no {plural}."
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return f"The {plural} are: {', '.join(names[:most])}{more}."
+
+
+def working_folder() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise ConfigError("The working folder has been deleted. Change to one that exists.") from None
 
 
 def is_disk_full(error: BaseException) -> bool:

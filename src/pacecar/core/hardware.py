@@ -13,6 +13,8 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from pacecar.core import macos
+
 _EVERY_GPU = "*"
 
 
@@ -35,7 +37,7 @@ def _cpu() -> str:
     with contextlib.suppress(OSError), open("/proc/cpuinfo", errors="replace") as file:
         if model := re.search(r"(?m)^(?:model name|CPU part)\s*: (.+)", file.read(2048)):
             return " ".join(re.sub(r"\((R|TM)\)", "", model[1]).split())
-    return os.uname().machine
+    return macos.sysctl("machdep.cpu.brand_string") or os.uname().machine
 
 
 def _gpus() -> list[str]:

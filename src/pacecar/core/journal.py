@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
+import fcntl
 import json
 import os
 import struct
@@ -57,10 +59,19 @@ def write_all(fd: int, data: bytes | bytearray) -> None:
         done += os.write(fd, memoryview(data)[done:])
 
 
+def sync(fd: int) -> None:
+    """Put a file on the disk. On macOS, fsync leaves it in the drive's cache."""
+    if full := getattr(fcntl, "F_FULLFSYNC", None):
+        with contextlib.suppress(OSError):  # not every file system has it
+            fcntl.fcntl(fd, full)
+            return
+    os.fsync(fd)
+
+
 def sync_path(path: Path) -> None:
     fd = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(fd)
+        sync(fd)
     finally:
         os.close(fd)
 
@@ -158,7 +169,7 @@ class Writer:
             self._timer = None
             try:
                 if self._fd >= 0:
-                    os.fsync(self._fd)
+                    sync(self._fd)
                     if not self._named:
                         sync_path(self.path.parent)
                         self._named = True

@@ -91,6 +91,7 @@ PIECES = frozenset({STDOUT, STDERR, EVENTS, PROGRESS, RUNNING})
 BEAT_SECONDS = 10.0
 WATCHED_SECONDS = 30.0  # for how long output is sent after someone asked for it
 IDLE_SECONDS = 120.0  # a cluster worker that gets no message leaves after this long
+NOT_INSTALLED = "it failed while pacecar was missing from its environment"
 DISK_FULL_EXIT = 28  # an agent that cannot write its journal has only its exit status to say so
 
 

@@ -14,6 +14,8 @@ from pathlib import Path
 from typing import NamedTuple
 from zlib import crc32
 
+from pacecar.core import macos
+
 HAS_PROC = os.path.exists("/proc/self/stat")
 PACKAGE = Path(__file__).parent.parent
 
@@ -59,7 +61,7 @@ class ProcessIdentity(NamedTuple):
     def before_restart(self) -> bool:
         """Whether the process ran on this host, and the host has booted since."""
         (host, boot, *_), (own_host, own_boot, _) = f"{self.machine}|".split("|"), machine().split("|")
-        return host == own_host and boot != own_boot
+        return host == own_host and boot not in (own_boot, "")
 
     def stopped(self) -> bool:
         return bool((process := self._process()) and process.stopped)
@@ -81,7 +83,7 @@ def machine() -> str:
             f"{host}|{Path('/proc/sys/kernel/random/boot_id').read_text().strip()}|{os.readlink('/proc/self/ns/pid')}"
         )
     except OSError:
-        return f"{host}||"
+        return f"{host}|{macos.sysctl('kern.bootsessionuuid')}|"
 
 
 def look_up(pid: int) -> Process | None:
@@ -192,6 +194,11 @@ def kill_tagged(tag: str, groups: Sequence[int] = ()) -> None:
     while (found := tagged(tag, groups)) and time.monotonic() < deadline:
         send(found, signal.SIGKILL)
         time.sleep(0.005)
+
+
+def is_installed() -> bool:
+    """Tell whether this package's files are still where it was loaded from. An upgrade removes them for a while."""
+    return os.access(__file__, os.F_OK)
 
 
 def python_command(module: str, *arguments: str, site: bool = False) -> list[str]:

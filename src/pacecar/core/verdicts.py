@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from typing import Literal, NotRequired, Required, TypedDict
+
+from pacecar.core.messages import NOT_INSTALLED
 
 GateStatus = Literal["pass", "fail", "error", "learning"]
 # Ends the message of a regression that its run alone would not show. Signatures omit it: the failure is the same.
 WITH_EARLIER_RUNS = ", and the runs before it were worse too"
+_OWN_TROUBLE = re.compile(f"(?i)no space left|disk (is )?full|disk quota|{NOT_INSTALLED}")
 
 
 class GateResult(TypedDict):
@@ -50,6 +54,11 @@ class Verdict(TypedDict, total=False):
     halt: str | None  # why no more work may start
     retry_after: float | None  # seconds that a server asked us to wait
     final: bool  # another attempt would not help
+
+
+def is_own_trouble(cause: str | None, reason: str | None) -> bool:
+    """Tell whether a failure came from a full disk or a missing pacecar, and so says nothing of the task."""
+    return cause == "infrastructure" and bool(_OWN_TROUBLE.search(reason or ""))
 
 
 def failure_remark(host: str | None, rank: int | None, guess: bool) -> str:

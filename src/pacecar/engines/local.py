@@ -14,7 +14,7 @@ from pacecar.core.folder import Folder
 from pacecar.core.plan import Job, Pool, Resources
 from pacecar.core.processes import ProcessIdentity
 from pacecar.core.settings import option
-from pacecar.engines import machine
+from pacecar.engines import leases, machine
 from pacecar.engines.base import DISK_FULL, Blocked, Engine, Exit, PoolOptions, Request, Started, Status
 from pacecar.worker import context
 from pacecar.worker.mailbox import Wakeup
@@ -47,7 +47,7 @@ class Local(Engine):
         super().__init__(folder, pool)
         self._options = LocalOptions.of_pool(pool)
         self._capacity = self._options.capacity()
-        self._leases: dict[str, machine.GpuLease] = {}
+        self._leases: dict[str, leases.Lease] = {}
         self._children: dict[str, subprocess.Popen[bytes]] = {}
         self._adopted: dict[str, ProcessIdentity | None] = {}
 
@@ -59,19 +59,18 @@ class Local(Engine):
             visible = os.environ.get("CUDA_VISIBLE_DEVICES")
             source = "by nvidia-smi" if visible is None else f"CUDA_VISIBLE_DEVICES is {visible!r}"
             raise ValueError(
-                f"it asks for {_show_gpus(asked)}, but the pool has {len(gpus)} ({source}), so it could never start"
+                f"it asks for {machine.show('gpus', asked)}, but the pool has {len(gpus)} ({source}), so it could "
+                "never start"
             )
 
     def reserve(self, request: Request) -> Blocked | None:
         worker, resources, limited = request.worker, request.job.resources, request.limited
         if lacking := self._capacity.lacking(resources, limited):
             return Blocked(f"waiting for {lacking}")
-        if resources.gpus:
-            lease = machine.lease_gpus(self._options.usable_gpus(), resources.gpus, self.folder.id)
-            if isinstance(lease, list):
-                others = [batch for batch in lease if batch != self.folder.id]
-                held = f", held by batch {', '.join(others)}" if others else ""
-                return Blocked(f"waiting for {_show_gpus(resources.gpus)}{held}", bool(others) and others == lease)
+        gpus = self._options.usable_gpus() if resources.gpus else []
+        if isinstance(lease := leases.take(self.folder, resources, gpus, self._capacity.total), Blocked):
+            return lease
+        if lease:
             self._leases[worker] = lease
         self._capacity.hold(worker, resources, limited)
         return None
@@ -97,9 +96,10 @@ class Local(Engine):
         finally:
             if lease:
                 os.close(lease.fd)
-        _log.debug("worker %s is process %d, with %d GPUs", worker, child.pid, len(lease.gpus) if lease else 0)
-        env = {"CUDA_VISIBLE_DEVICES": ",".join(gpu.name for gpu in lease.gpus)} if lease else {}
-        if lease and not {"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"} & os.environ.keys():
+        gpus = lease.gpus if lease else []
+        _log.debug("worker %s is process %d, with %d GPUs", worker, child.pid, len(gpus))
+        env = {"CUDA_VISIBLE_DEVICES": ",".join(gpu.name for gpu in gpus)} if gpus else {}
+        if gpus and not {"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"} & os.environ.keys():
             env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # number them as nvidia-smi does
         return Started({"process": ProcessIdentity.of(child.pid)}, env, Wakeup(near))
 
@@ -132,7 +132,3 @@ class Local(Engine):
         if adopted := self._adopted.pop(worker, None):
             adopted.kill()
         self._capacity.held.pop(worker, None)
-
-
-def _show_gpus(amount: float) -> str:
-    return f"{amount:g} GPU" + "s" * (amount > 1)

@@ -1,20 +1,11 @@
-"""What this machine has, how a pool's workers share it, and how all batches on it share its GPUs.
-
-A GPU lease is a file that names devices and shares. It holds while it is locked, and the lock lasts as long as any
-process has the file open: so it outlives a dead supervisor, and never outlives the task.
-"""
+"""What this machine has, and how a pool's workers share it."""
 
 from __future__ import annotations
 
-import contextlib
-import fcntl
 import functools
 import itertools
-import json
-import math
 import os
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
 
 from pacecar.core import hardware
@@ -70,7 +61,7 @@ class Capacity:
             if amount > (most := self.total.get(name, 0)) + EPSILON:
                 fix = f"`{name}`" if name in ("cpus", "memory") else f"`resources: {{{name}: N}}`"
                 raise ValueError(
-                    f"it asks for {_show(name, amount)}, but the pool has {_show(name, most)}, so it could never "
+                    f"it asks for {show(name, amount)}, but the pool has {show(name, most)}, so it could never "
                     f"start. Ask for less, or set {fix} on the pool"
                 )
 
@@ -78,7 +69,7 @@ class Capacity:
         """Return the resource that is not free for one more worker, in words, or None."""
         for name, amount in self._needs(resources, limited).items():
             if sum(held.get(name, 0) for held in self.held.values()) + amount > self.total.get(name, 0) + EPSILON:
-                return _show(name, amount)
+                return show(name, amount)
         return None
 
     def hold(self, worker: str, resources: Resources, limited: bool) -> None:
@@ -95,68 +86,9 @@ def _amounts(resources: Resources) -> dict[str, float]:
     return {name: amount for name, amount in asked.items() if amount is not None}
 
 
-def _show(name: str, amount: float) -> str:
+def show(name: str, amount: float) -> str:
     if name == "memory":
         return f"{show_size(amount)} of memory"
+    if name == "gpus":
+        return f"{amount:g} GPU" + "s" * (amount > 1)
     return f"{amount:g} " + ("CPU" + "s" * (amount != 1) if name == "cpus" else name)
-
-
-class GpuLease(NamedTuple):
-    gpus: list[Gpu]
-    fd: int
-
-
-def _lease_folder() -> Path:
-    # Not TMPDIR, which differs between users and jobs; not the home, which may be shared by many machines.
-    path = Path(os.environ.get("PACECAR_LEASE_DIR") or "/tmp/pacecar-gpu-leases")
-    with contextlib.suppress(FileExistsError):
-        path.mkdir(parents=True)
-        path.chmod(0o1777)
-    return path
-
-
-def _choose_gpus(gpus: list[Gpu], used: dict[str, float], amount: float) -> list[Gpu]:
-    """Return GPUs with room for the amount, or none. Fractions fill the fullest device first, to keep others whole."""
-    share, count = min(amount, 1), math.ceil(amount)
-    free = [gpu for gpu in gpus if used.get(gpu.key, 0) + share <= 1 + EPSILON]
-    return sorted(free, key=lambda gpu: -used.get(gpu.key, 0))[:count] if len(free) >= count else []
-
-
-def lease_gpus(gpus: list[Gpu], amount: float, batch: str) -> GpuLease | list[str]:
-    """Return a lease on so many of these GPUs, or else the batches that hold them."""
-    top = _lease_folder()
-    mutex = os.open(top, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(mutex, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:  # never wait: its holder may be stopped
-            return []
-        used: dict[str, float] = {}
-        holders = set()
-        for holder, shares in filter(None, map(_read_lease, top.glob("*.lease"))):
-            for key, share in shares.items():
-                used[key] = used.get(key, 0) + share
-            if any(gpu.key in shares for gpu in gpus):
-                holders.add(holder)
-        if not (chosen := _choose_gpus(gpus, used, amount)):
-            return sorted(holders)
-        fd = os.open(top / f"{os.urandom(8).hex()}.lease", os.O_WRONLY | os.O_CREAT | os.O_EXCL)
-        os.fchmod(fd, 0o644)
-        fcntl.flock(fd, fcntl.LOCK_EX)
-        os.write(fd, json.dumps([batch, {gpu.key: min(amount, 1) for gpu in chosen}]).encode())
-        return GpuLease(chosen, fd)
-    finally:
-        os.close(mutex)
-
-
-def _read_lease(path: Path) -> tuple[str, dict[str, float]] | None:
-    """Return a lease's batch and shares. Remove a lease that has lapsed."""
-    with contextlib.suppress(OSError, ValueError, TypeError, AttributeError):
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                holder, shares = json.loads(file.read(1 << 16))
-                return str(holder), {key: float(share) for key, share in shares.items()}
-        path.unlink()
-    return None

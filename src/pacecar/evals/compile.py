@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import inspect
-import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -16,7 +15,7 @@ from pacecar.client.submit import digest, functions
 from pacecar.client.submit.config import Config
 from pacecar.client.submit.options import MAX_TASKS, make_job, make_plan
 from pacecar.client.submit.start import Submission
-from pacecar.core.errors import ConfigError, suggest
+from pacecar.core.errors import ConfigError, suggest, working_folder
 from pacecar.core.evals import EvalConfig, Round
 from pacecar.core.folder import Folder
 from pacecar.core.plan import Job, Plan
@@ -165,7 +164,7 @@ class EvalRequest:
         )
 
     def _jobs(self, one: Round) -> Iterator[Job]:
-        cwd = os.getcwd()
+        cwd = working_folder()
         code = [] if self._inline else functions.own_modules(cwd)
         tasks = {"rollout": range(*one.rollout_tasks), "score": range(*one.scoring_tasks)}
         score = self._by_stage["score"]

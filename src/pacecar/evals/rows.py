@@ -10,12 +10,11 @@ import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from pacecar.analysis import row_files
-from pacecar.client.submit import digest
+from pacecar.client.submit import digest, iterables
 from pacecar.client.submit.functions import label_of
 from pacecar.core.errors import ConfigError, warn
 
@@ -35,7 +34,7 @@ def load(rows: Any) -> list[Any]:
     elif isinstance(rows, Mapping | bytes) or not (isinstance(rows, Iterable) or hasattr(rows, "__getitem__")):
         raise ConfigError(f"The rows must be a list or a file's path, but they are {label_of(rows)}.")
     else:
-        loaded, source = list(islice(rows, MAX_ROWS + 1)), "The data set"
+        loaded, source = iterables.take(rows, MAX_ROWS + 1, "rows"), "The data set"
     if not loaded:
         raise ConfigError(f"{source} has no rows, so there is nothing to evaluate.")
     if len(loaded) > MAX_ROWS:

@@ -44,7 +44,7 @@ def started(request: EvalRequest) -> Iterator[BatchView]:
     """Start the request, and yield its batch. The next step of the same loop waits until this block is left."""
     loop = _Loop() if request.step is None else _loops[home.home(), request.name]
     with loop.lock:
-        with start.writing():
+        with start.writing(), home.name_locked(request.name) if request.options.resume else contextlib.nullcontext():
             view = _start(request, loop)
         if request.step is not None and view is not loop.view:
             steps.note_caller(view.folder)

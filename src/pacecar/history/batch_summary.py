@@ -19,6 +19,7 @@ from pacecar.analysis.series import Series
 from pacecar.core import code_digests, ranges
 from pacecar.core.plan import MAX_RECORDED, Job, Plan
 from pacecar.core.state import FAILED, PASSED, PRUNED, Attempt
+from pacecar.core.verdicts import is_own_trouble
 from pacecar.history import baselines
 from pacecar.history.model import (
     BATCH_GATES,
@@ -99,6 +100,8 @@ def retried(task: TaskView) -> bool:
         if attempt.state == "failed"
         and not (attempt.suspect or attempt.outdated or attempt.resumable or attempt.requeued)
         and not (baselines.regressed(attempt.gates or []))
+        and not is_own_trouble(attempt.cause, attempt.reason)
+        and (attempt.ending or attempt.ended)  # or no supervisor saw it end, as when the disk was full
     )
 
 

@@ -72,9 +72,15 @@ class History:
             message = str(getattr(error, "orig", error)).partition("\n")[0]
             for secret in sorted(self._secrets, key=len, reverse=True):
                 message = message.replace(secret, "***")
+            if self.sqlite and re.search("malformed|not a database", message):
+                raise self.damaged(message) from None
             raise HistoryUnreachable(
                 f"The history at {self.shown} cannot be used: {one_line(message).removesuffix('.')}."
             ) from None
+
+    def damaged(self, how: str) -> HistoryUnreachable:
+        fix = "To save what can be read, and add the stored batches, run `pacecar doctor --rebuild-history`"
+        return HistoryUnreachable(f"The history at {self.shown} is damaged ({one_line(how)}). {fix}.")
 
     @contextlib.contextmanager
     def writing(self, *subject: str) -> Iterator[sa.Connection]:
@@ -178,6 +184,10 @@ def _version(connection: sa.Connection) -> str | None:
     if not sa.inspect(connection).has_table("alembic_version"):
         return None
     return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+
+
+def sqlite_file() -> Path | None:
+    return Path(url.database) if (url := _url()).get_backend_name() == "sqlite" and url.database else None
 
 
 def _url() -> sa.URL:

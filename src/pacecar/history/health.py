@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import compress, pairwise, takewhile
 from typing import Any, NamedTuple
 
+from pacecar.core.verdicts import is_own_trouble
 from pacecar.history import queries
 from pacecar.history.database import History
 from pacecar.history.model import BATCH_GATES, BatchRow, Run
@@ -97,7 +98,8 @@ def flakes(runs: Sequence[Run]) -> list[bool]:
     """Say of each judged run whether it passed only on a retry, or failed and then passed with nothing changed."""
     flaked = [run.retried for run in runs]
     for at, (run, after) in enumerate(pairwise(runs)):
-        if run.state == "failed" and after.state == "passed" and not run.regressed and run.setup == after.setup:
+        excused = run.regressed or is_own_trouble(run.cause, run.reason)
+        if run.state == "failed" and after.state == "passed" and not excused and run.setup == after.setup:
             # In a busy repository each night has a new commit, so that alone does not excuse a lone failure.
             alone = at > 0 and runs[at - 1].state == "passed"
             flaked[at] = alone or run.commit == after.commit is not None

@@ -42,10 +42,12 @@ def belongs(view: BatchView) -> bool:
     return True
 
 
-def catch_up(history: History, name: str | None = None, besides: str | None = None) -> None:
+def catch_up(history: History, name: str | None = None, besides: str | None = None, again: bool = False) -> None:
     """Record the batches of this home that have ended and are not in history yet, except the batch `besides`."""
-    for header in reversed(home.headers()):
-        if name in (None, header.name) and header.folder.id != besides and not is_recorded(header.folder):
+    headers = [one for one in reversed(home.headers()) if name in (None, one.name) and one.folder.id != besides]
+    known = known_ids(history, [header.folder.id for header in headers])  # the database may have been replaced
+    for header in headers:
+        if again or not (header.folder.id in known and is_recorded(header.folder)):
             try:
                 if (view := BatchView(header)).ended and belongs(view):
                     record(history, view)
@@ -53,6 +55,13 @@ def catch_up(history: History, name: str | None = None, besides: str | None = No
                 raise
             except (PacecarError, OSError) as error:  # a damaged or vanishing batch must not hold up the others
                 _log.debug("batch %s is not recorded: reading it raised %s", header.folder.id, type(error).__name__)
+
+
+def known_ids(history: History, ids: list[str]) -> set[str]:
+    """Return those of these batches that history has."""
+    column = schema.batches.c.id
+    queries = (sa.select(column).where(column.in_(ids[start : start + 500])) for start in range(0, len(ids), 500))
+    return {batch for query in queries for batch in history.fetch(str, query)}
 
 
 def is_recorded(folder: Folder) -> bool:
@@ -66,11 +75,17 @@ def is_recorded(folder: Folder) -> bool:
 
 def record(history: History, view: BatchView) -> None:
     summary = batch_summary.summarise(view)
+    summary.batch.announced |= is_recorded(view.folder) and not _awaits_alerts(history, view.id)
     with history.writing("batch", view.id) as connection:
         save(connection, summary)
     _log.debug("recorded revision %d of batch %s, with %d runs", view.state.revision, view.id, len(summary.runs))
     with contextlib.suppress(OSError):
         view.folder.recorded.write_text(f"{view.state.revision} {view.owners}")
+
+
+def _awaits_alerts(history: History, batch_id: str) -> bool:
+    """A batch that is recorded again, since history has lost some of it, must not alert again."""
+    return bool(history.fetch(str, sa.select(schema.batches.c.id).filter_by(id=batch_id, announced=False)))
 
 
 def delete(connection: sa.Connection, batch_id: str) -> None:

@@ -24,7 +24,7 @@ from pacecar.store.batch_state import BatchState
 from pacecar.store.file_metrics import FileMetricsCache
 from pacecar.store.ingest import JournalIngester, lost_passes
 from pacecar.store.kinds import BatchKind
-from pacecar.store.ledger import Ledger
+from pacecar.store.ledger import HEARTBEAT_SECONDS, HEARTBEAT_STALE_SECONDS, Ledger
 from pacecar.store.plans import Inputs
 
 if TYPE_CHECKING:
@@ -60,6 +60,7 @@ class BatchView:
         self._preview: tuple[int, BatchState, JournalIngester] | None = None
         self._inputs: tuple[Plan, Inputs] | None = None
         self._networked = nfs.is_networked(self.folder.path)
+        self._looked = self._woke = 0.0
         self._refreshed = (0, 0.0)  # how much of the ledgers had been read, and when
         self.refresh()
 
@@ -100,7 +101,7 @@ class BatchView:
     def refresh(self, insist: bool = False) -> None:
         """Read what is new in the folder. Before a change, `insist` that a host is asked, and answers."""
         with self.lock:
-            ledger = self._ledger
+            ledger, self._looked = self._ledger, time.time()
             if self.mirror:
                 self._refresh_copy(self.mirror, insist)
                 return
@@ -117,7 +118,11 @@ class BatchView:
                     break
             if self._networked:
                 self._refresh_files()
-            self.orphaned = ledger.state.ended is None and (self._left or ledger.owners[-1].frozen(self.folder))
+            last = ledger.owners[-1]
+            # A heartbeat is old after everything was suspended, until the supervisor too has woken.
+            doubted = self._has_just_woken() and not last.is_known_dead(self.folder)
+            self._left &= not doubted
+            self.orphaned = ledger.state.ended is None and (self._left or (not doubted and last.frozen(self.folder)))
             if self.orphaned and not self.folder.header.exists():
                 raise PacecarError(f"Batch {self.id} has been removed.")
             # What an orphaned batch has shown must not vanish while its next supervisor starts.
@@ -126,6 +131,17 @@ class BatchView:
             self.batch_state.state = (
                 self._previewed(unattended) if unattended or ledger.state.revision == 0 else ledger.state
             )
+
+    def pause(self, seconds: float) -> None:
+        """Wait between two refreshes."""
+        time.sleep(seconds)
+        self._has_just_woken()
+
+    def _has_just_woken(self) -> bool:
+        """Tell whether this process has lately been suspended for long, during a refresh or the pause after it."""
+        if (now := time.time()) - self._looked > HEARTBEAT_STALE_SECONDS / 2:
+            self._woke = now
+        return now - self._woke < 2 * HEARTBEAT_SECONDS
 
     def _refresh_copy(self, mirror: Mirror, insist: bool) -> None:
         """Only the host can tell whether a supervisor lives, so without it the batch stays as it was last seen."""
@@ -258,7 +274,7 @@ class BatchView:
             waited = time.monotonic() - began
             if timeout is not None and waited >= timeout:
                 raise TimeoutError(f"Batch {self.name} ({self.id}) is still going after {show_duration(timeout)}.")
-            time.sleep(min(0.02 if eager else 0.1, 0.003 + waited / 50))
+            self.pause(min(0.02 if eager else 0.1, 0.003 + waited / 50))
 
     def label(self, index: int) -> str:
         """Return a command's task name; for a call, its input in a few words."""

@@ -37,7 +37,7 @@ def guarded(judge: Callable[[], Verdict]) -> Verdict:
     """Turn a bug in judging into a failed attempt. Otherwise it would stop every supervisor that read that attempt."""
     try:
         return judge()
-    except OSError:
+    except (OSError, ImportError):  # the machine's trouble, which may pass
         raise
     except Exception as error:
         return {"state": "failed", "cause": "config", "reason": one_line(f"it could not be judged: {error!r}")}

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import json
 import os
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
+from zlib import crc32
 
 from pacecar.core import journal, nfs, plan
 from pacecar.core.errors import ConfigError, PacecarError, suggest
@@ -32,6 +35,19 @@ def make(name: str) -> Path:
     home().mkdir(0o700, parents=True, exist_ok=True)
     (path := home() / name).mkdir(0o700, exist_ok=True)
     return path
+
+
+@contextlib.contextmanager
+def name_locked(name: str) -> Iterator[None]:
+    """Take turns with other processes that look for a batch of this name, and start one if there is none."""
+    with (make("locks") / f"{crc32(name.encode(errors='replace')):08x}").open("a") as file:
+        with contextlib.suppress(OSError):  # some cluster file systems have no locks
+            fcntl.flock(file, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):  # a forked child may still have the file open
+                fcntl.flock(file, fcntl.LOCK_UN)
 
 
 def new_folder() -> Folder:

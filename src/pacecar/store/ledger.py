@@ -52,6 +52,10 @@ class Owner:
         heartbeat = folder.heartbeat(self.number)
         return file_age(heartbeat if heartbeat.exists() else folder.ledger(self.number)) < HEARTBEAT_STALE_SECONDS
 
+    def is_known_dead(self, folder: Folder) -> bool:
+        """Tell whether it has left, by better evidence than its heartbeat."""
+        return self.process is None or bool(self.exit_message(folder)) or self.process.alive() is False
+
     def frozen(self, folder: Folder) -> bool:
         """Tell whether the supervisor is stopped by a signal, and not just for a moment."""
         return bool(

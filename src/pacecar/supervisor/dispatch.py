@@ -13,6 +13,7 @@ from pacecar.core.journal import to_json
 from pacecar.core.messages import Assignment
 from pacecar.core.plan import Job, JobSpec
 from pacecar.core.state import QUEUED, State
+from pacecar.engines import leases
 from pacecar.engines.base import Blocked, Engine
 from pacecar.store import searches
 from pacecar.store.batch_state import BatchState
@@ -89,9 +90,11 @@ class Dispatcher:
                 self._manager.release(handle)
 
     def _idle_limit(self, handle: WorkerHandle) -> float:
-        if self._batch.is_open:
-            return OPEN_CLUSTER_IDLE_SECONDS if handle.engine.CAPABILITIES.cluster else math.inf
-        return CLUSTER_IDLE_SECONDS if handle.engine.CAPABILITIES.cluster else IDLE_SECONDS
+        if handle.engine.CAPABILITIES.cluster:
+            return OPEN_CLUSTER_IDLE_SECONDS if self._batch.is_open else CLUSTER_IDLE_SECONDS
+        # An Executor's owner may itself be waiting for the batch that waits for this worker's resources.
+        holds = handle.resources.cpus or handle.resources.memory or handle.resources.gpus
+        return math.inf if self._batch.is_open and not (holds and leases.are_wanted()) else IDLE_SECONDS
 
     def _candidates(self, job: Job) -> Iterator[WorkerHandle | Blocked]:
         """Yield the worker for each of the job's next chunks, and at last the reason why there is none."""

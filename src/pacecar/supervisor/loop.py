@@ -9,6 +9,7 @@ import time
 import traceback
 from collections.abc import Callable
 
+from pacecar.core import processes
 from pacecar.core.debug_log import Logger
 from pacecar.core.errors import PacecarError, cannot_write, is_disk_full
 from pacecar.core.folder import Folder
@@ -17,7 +18,7 @@ from pacecar.core.state import OPEN, State, Worker
 from pacecar.engines.base import Engine
 from pacecar.store import plans, readiness
 from pacecar.store.batch_state import BatchState
-from pacecar.supervisor import ownership, requests
+from pacecar.supervisor import installation, ownership, requests
 from pacecar.supervisor.appends import Appends
 from pacecar.supervisor.dispatch import Dispatcher
 from pacecar.supervisor.ownership import Ownership, Superseded
@@ -80,6 +81,8 @@ class Supervisor:
 
     def turn(self, woken: set[int], tick: bool) -> bool:
         """Read, decide, write the ledger, and only then send. Return True when only the batch's end is left."""
+        if not processes.is_installed():
+            installation.wait_until_back(self._ownership.check)
         transferred = self._finish_transfers()
         self.manager.listen(woken)
         self.postprocessor.listen()

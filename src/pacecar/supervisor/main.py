@@ -13,6 +13,8 @@ from pacecar.engines.registry import engine_class
 from pacecar.supervisor.launch import READY
 from pacecar.supervisor.loop import supervise
 
+_OPEN_FILES = 10240  # two for each worker. macOS may refuse more
+
 
 def main(folder_path: str, role: str = "detached") -> None:
     if role == "detached":
@@ -23,8 +25,8 @@ def main(folder_path: str, role: str = "detached") -> None:
     for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
         signal.signal(number, signal.SIG_DFL)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < 8192:  # two descriptors for each worker
-        resource.setrlimit(resource.RLIMIT_NOFILE, (8192 if hard < 0 else min(hard, 8192), hard))
+    if 0 <= soft < _OPEN_FILES:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (_OPEN_FILES if hard < 0 else min(hard, _OPEN_FILES), hard))
 
     def ready(problem: str) -> None:
         with contextlib.suppress(BrokenPipeError):  # the submitter may be dead, which changes nothing

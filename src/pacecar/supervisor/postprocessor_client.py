@@ -21,6 +21,7 @@ from typing import Any, Generic, TypedDict, TypeVar
 from pacecar.analysis import gates
 from pacecar.core import processes, strict_json
 from pacecar.core.debug_log import Logger
+from pacecar.core.errors import PacecarError
 from pacecar.core.folder import Folder
 from pacecar.core.journal import to_json
 from pacecar.core.plan import MAX_RECORDED
@@ -29,6 +30,7 @@ from pacecar.core.state import OPEN, State
 from pacecar.core.verdicts import GateResult, Verdict
 from pacecar.store.batch_state import BatchState
 from pacecar.store.ingest import JournalIngester
+from pacecar.supervisor import installation
 
 _TRIES = 3
 _log = Logger(__name__)
@@ -146,8 +148,7 @@ class Postprocessing:
 
     @property
     def _no_reply(self) -> str:
-        lines = (log := self._batch.folder.own_log).read_text(errors="replace").splitlines()
-        return f"the process that judges kept dying; see {log}" + (f", which ends: {lines[-1][:300]}" if lines else "")
+        return installation.why_helper_dies(self._batch.folder, "judges")
 
     def prepare(self) -> None:
         if self._state.any(*OPEN) and self._records_now():
@@ -200,7 +201,11 @@ class Postprocessing:
         return self._should_record() and bool(needed or plan.count <= MAX_RECORDED)
 
     def _on_recorded(self, reply: RecordReply | None) -> None:
-        for message in [self._no_reply] if reply is None else reply.get("warnings", ()):
+        try:
+            warnings = [self._no_reply] if reply is None else reply.get("warnings", [])
+        except PacecarError as error:  # every verdict is in, and the next reader of history records them
+            warnings = [str(error)]
+        for message in warnings:
             self._batch.record(State.on_warn, message=message)
         if reply and reply.get("triaged"):
             self._batch.record(State.on_triaged, notes=reply["triaged"])
@@ -212,5 +217,5 @@ class Postprocessing:
         self._ingester.settle(task, self._state.running[task], verdict)
 
     def _on_batch_judged(self, judged: list[GateResult] | None) -> None:
-        problem = gates.NoValue(self._no_reply, "error")
-        self._batch.record(State.on_judged, gates=judged or list(map(problem.verdict, self._batch.plan.batch_gates)))
+        judged = judged or list(map(gates.NoValue(self._no_reply, "error").verdict, self._batch.plan.batch_gates))
+        self._batch.record(State.on_judged, gates=judged)

@@ -17,6 +17,7 @@ from pacecar.core import processes, ranges
 from pacecar.core.state import IDLE, PASSED, WAITING, State
 from pacecar.store import searches
 from pacecar.store.batch_state import BatchState
+from pacecar.supervisor import installation
 from pacecar.worker.mailbox import Wakeup
 
 Decision = tuple[Literal["suggest", "objective", "prune", "stop"], int, Any]  # about the task with this index
@@ -76,10 +77,7 @@ class SearcherClient:
             batch.record(State.on_skip, tasks=ranges.pack(untried), reason=value)
 
     def _give_up(self) -> None:
-        lines = (log := self._batch.folder.own_log).read_text(errors="replace").splitlines()
-        why = f"the process that chooses trials kept dying; see {log}" + "".join(
-            f", which ends: {line[:300]}" for line in lines[-1:]
-        )
+        why = installation.why_helper_dies(self._batch.folder, "chooses trials")
         for job in self._batch.plan.searches:
             if waiting := ranges.where(self._state.codes, [WAITING], [(job.start, job.stop)]):
                 self._batch.record(State.on_refuse, tasks=waiting, cause="config", reason=why, stable=job.stable)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import resource
 import time
 from collections.abc import Callable
 from dataclasses import asdict
@@ -144,6 +145,7 @@ SILENCE_SECONDS = 6 * messages.BEAT_SECONDS  # a worker that writes nothing for 
 CLUSTER_SILENCE_SECONDS = 600.0  # a shared file system can stall for minutes
 CLUSTER_WORKERS = 100  # unless the user says otherwise
 _MAX_FAILED_STARTS = 5
+_FILES_PER_WORKER, _SPARE_FILES = 2, 64  # that the supervisor holds open
 
 
 class WorkerManager:
@@ -203,6 +205,9 @@ class WorkerManager:
         for count, most in ((len(self.handles), plan.workers), (in_pool, pool_limit)):
             if most and count >= most:
                 return Blocked(f"waiting for a free worker (at most {most} run at once)")
+        files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        if files > 0 and len(self.handles) >= (most := max(1, (files - _SPARE_FILES) // _FILES_PER_WORKER)):
+            return Blocked(f"waiting for a free worker (a limit of {files} open files allows {most}; see `ulimit -n`)")
         request = Request(f"{self._owner}-{self._launched + 1}", job, plan.secrets, limited)
         if blocked := engine.reserve(request):
             return blocked

@@ -33,6 +33,7 @@ from pacecar.worker.mailbox import WAKEUP_SECONDS, Inbox, Outbox, Wakeup
 _log = Logger(__name__)
 SLOW_SECONDS = 0.25  # tasks behind an attempt that lasts this long go back, for an idle worker to take
 SUSPENDED_SECONDS = 2.0  # longer than any wait between steps. Slurm also sends SIGCONT before each SIGTERM
+FROZEN_SECONDS = 10.0  # a paused virtual machine or container, or the caller of an inline batch, gives no SIGCONT
 _FRAMES = ("ADOPT", "JOB", "ASSIGN", "RECALL", "DISMISS", "LIFETIME", "STOP")
 _FRAME_NAMES = {getattr(messages, name): name for name in _FRAMES}
 
@@ -106,8 +107,8 @@ class Agent:
         """Do all that can be done without waiting. Return False when it is time to leave."""
         continued, self.continued = self.continued, False
         now = time.monotonic()
-        if continued and now - self._stepped_at > SUSPENDED_SECONDS and self._driver and self._driver.attempt:
-            self._driver.attempt.excuse(now - self._stepped_at, now)
+        if self._driver and (gap := now - self._stepped_at) > (SUSPENDED_SECONDS if continued else FROZEN_SECONDS):
+            self._driver.excuse(gap, now)
         self._stepped_at = now
         if woken or now >= self._read_at:
             self._read_inbox(now, woken)
@@ -230,7 +231,7 @@ def main(folder_path: str, worker_id: str, granted: str, mode: str, wakeup_fd: s
     """Run an agent. An engine starts it with `processes.python_command`.
 
     `granted` is the Unix time at which the worker got its resources. `mode` is "local", "cluster", or "apart" for a
-    cluster worker whose output travels on demand. `leases` are the descriptors of its GPU leases.
+    cluster worker whose output travels on demand. `leases` are the descriptors of its leases.
     """
     folder, wakeup = Folder(Path(folder_path)), Wakeup(socket.socket(fileno=int(wakeup_fd))) if wakeup_fd else None
     if wakeup:
@@ -244,8 +245,7 @@ def main(folder_path: str, worker_id: str, granted: str, mode: str, wakeup_fd: s
             agent.signal_wakeup, signal_end = Wakeup.pair()
             signal.set_wakeup_fd(signal_end.socket.fileno(), warn_on_full_buffer=False)
             signal.signal(signal.SIGCHLD, lambda number, frame: None)
-            if cluster:  # which suspends an agent together with its task
-                signal.signal(signal.SIGCONT, lambda number, frame: setattr(agent, "continued", True))
+            signal.signal(signal.SIGCONT, lambda number, frame: setattr(agent, "continued", True))
             # A handler also undoes an inherited "ignore", which tasks would inherit in turn.
             for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
                 signal.signal(number, lambda number, frame: setattr(agent, "signal", number))

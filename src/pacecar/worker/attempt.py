@@ -11,7 +11,7 @@ import threading
 import time
 from pathlib import Path
 
-from pacecar.core import hardware, messages
+from pacecar.core import hardware, macos, messages
 from pacecar.core.journal import to_json
 from pacecar.core.messages import EVENTS, STDERR, STDOUT, UNKNOWN, Ending, EndingDetail
 from pacecar.core.plan import Job
@@ -51,7 +51,7 @@ class LiveAttempt:
         self.capture.send_piece(messages.RUNNING, to_json(max(0.0, at - self.granted)))
 
     def excuse(self, seconds: float, now: float) -> None:
-        """Keep a suspension by the cluster from counting against the attempt's limits."""
+        """Keep a suspension from counting against the attempt's limits."""
         self.opened += seconds
         self.suspended += 0.0 if self.began is None else seconds
         self.capture.active = min(now, self.capture.active + seconds)
@@ -258,6 +258,7 @@ def _proportional_memory(members: list[Process], fields: bytes) -> int:
     """Return memory with shared pages split among their users, or 0 where the system does not say."""
     total = 0
     for process in members:
+        total += macos.footprint(process.pid)
         with contextlib.suppress(OSError):
             text = Path(f"/proc/{process.pid}/smaps_rollup").read_bytes()
             total += sum(map(int, re.findall(rb"^(?:%s): +(\d+)" % fields, text, re.MULTILINE))) * 1024

@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 
 from pacecar.core import hardware, processes
-from pacecar.core.messages import STDERR, STDOUT, EndingDetail
+from pacecar.core.messages import NOT_INSTALLED, STDERR, STDOUT, EndingDetail
 from pacecar.core.processes import Process
 from pacecar.worker.context import WorkerContext, record_child
 from pacecar.worker.runner_protocol import RSS_UNIT
@@ -78,7 +78,7 @@ class Child:
                 stderr=self.pipes[STDERR].far_end,
                 env=env,
                 cwd=cwd,
-                pass_fds=(*fds, *worker.gpu_leases),
+                pass_fds=(*fds, *worker.leases),
                 start_new_session=True,  # so that a script's `kill 0` does not reach the agent
             )
         except BaseException:
@@ -173,6 +173,8 @@ class Child:
         detail: EndingDetail = {"exit_code": status}
         if status != 0 and hardware.oom_kills() > self._oom_kills[0]:
             detail["oom_kill"] = True
+        elif status != 0 and not processes.is_installed():  # so it may have failed to import us
+            detail |= {"cause": "infrastructure", "reason": NOT_INSTALLED}
         return detail
 
     def close(self) -> None:

@@ -44,7 +44,7 @@ class WorkerContext:
     id: str
     outbox: Outbox
     adopts_orphans: bool = False  # this process adopts its orphaned descendants, and has no other children
-    gpu_leases: tuple[int, ...] = ()  # open files, which tasks inherit so that a lease lasts as long as any user
+    leases: tuple[int, ...] = ()  # open files, which tasks inherit so that a lease lasts as long as any user
     cluster: bool = False  # an engine may signal its tasks as well as its agent
     logs_apart: bool = False  # all output goes to segments, so that the journal can travel without it
 

@@ -17,7 +17,7 @@ from zlib import crc32
 import cloudpickle
 
 from pacecar.core import checksums
-from pacecar.core.journal import sync_path, to_json
+from pacecar.core.journal import sync, sync_path, to_json
 from pacecar.core.messages import AS_JSON
 
 SMALL = 256 << 10
@@ -168,7 +168,7 @@ def dump(
         with spill.file:
             spill.file.write(checksums.trailer(spill.crc))
             spill.file.flush()
-            os.fsync(spill.file.fileno())
+            sync(spill.file.fileno())
         sync_path(path().parent)
     except BaseException:
         if spill.file:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import signal
 import subprocess
 import time
@@ -29,6 +28,8 @@ def start(history: History, name: str) -> None:
     if _next(history, name):
         with (home.make("bisections") / "log").open("ab") as log:
             command = processes.python_command("pacecar.automation.bisect.auto", name, site=True)
+            # The shell leaves us no child to reap. After a bare fork, urllib may crash on macOS.
+            command = ["/bin/sh", "-c", '"$@" &', "sh", *command]
             subprocess.run(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd="/", start_new_session=True)
 
 
@@ -48,9 +49,8 @@ def _next(history: History, name: str) -> tuple[AutoBisect, int] | None:
 
 
 def main(name: str) -> None:
-    if os.fork():  # so that its starter has no child to reap
-        os._exit(0)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its runs and worktrees are cleared away
+    for number in (signal.SIGINT, signal.SIGTERM):  # so that its runs and worktrees are cleared away
+        signal.signal(number, signal.default_int_handler)
     with contextlib.suppress(PacecarError, KeyboardInterrupt), connected() as history:
         while (chosen := _next(history, name)) and _claim(history, chosen[0]):
             _bisect(history, *chosen)

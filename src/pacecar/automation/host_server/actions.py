@@ -13,7 +13,7 @@ from typing import Any
 from pacecar.automation.host_server.files import folder_of, view_of
 from pacecar.client.hosts.blocks import BlockStore
 from pacecar.client.submit import control, provenance, start
-from pacecar.core import database_url, journal
+from pacecar.core import database_url, journal, logouts
 from pacecar.core.errors import ConfigError, PacecarError, is_disk_full
 from pacecar.core.folder import SUBFOLDERS, Folder
 from pacecar.core.messages import unpack_blobs
@@ -48,6 +48,9 @@ def _block_store() -> Iterator[BlockStore]:
 class Actions:
     def describe(self) -> dict[str, Any]:
         return {"home": str(home.home()), "free": shutil.disk_usage(home.make("batches")).free}
+
+    def logout_kills(self) -> bool:
+        return logouts.kills_processes()
 
     def check(self, plan: dict[str, Any], secrets: dict[str, str], tools: bool, needed: list[str]) -> None:
         """Refuse a plan that could never run from here. `needed` are the variables that its alerts use."""
@@ -96,7 +99,7 @@ class Actions:
                 file.seek(offset)
                 file.write(part)
                 file.flush()
-                os.fsync(file.fileno())
+                journal.sync(file.fileno())
 
     def store_snapshot(self, batch: str, name: str, lists: list[str]) -> None:
         with _block_store() as store:

@@ -17,7 +17,7 @@ import cloudpickle
 
 from pacecar.client.submit import digest
 from pacecar.core import checksums, journal
-from pacecar.core.errors import ConfigError, is_disk_full, warn
+from pacecar.core.errors import ConfigError, is_disk_full, warn, working_folder
 from pacecar.core.folder import Folder
 from pacecar.core.messages import IN_FILE
 from pacecar.core.plan import Call
@@ -35,7 +35,7 @@ def call_for(inline: bool, star: bool = False) -> Call:
     version = "{}.{}".format(*sys.version_info)
     if inline:
         return Call(None, star, None, version, [])
-    path = [os.path.abspath(entry) for entry in sys.path]
+    path = [os.path.abspath(entry or working_folder()) for entry in sys.path]
     return Call(plans.new_name("function"), star, sys.executable, version, path, _logging_config())
 
 

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import os
 import pickle
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
-from pacecar.client.submit import digest, functions
+from pacecar.client.submit import digest, functions, iterables
 from pacecar.client.submit.config import Config
 from pacecar.client.submit.functions import label_of
 from pacecar.client.submit.options import MAX_TASKS, CallerOptions, TaskOptions, make_job, make_plan
 from pacecar.client.submit.search_options import SearchOptions
 from pacecar.client.submit.start import Submission
 from pacecar.core import settings
-from pacecar.core.errors import ConfigError
+from pacecar.core.errors import ConfigError, working_folder
 from pacecar.core.folder import Folder
 from pacecar.core.plan import MAX_RECORDED
 from pacecar.core.settings import option
@@ -53,7 +51,7 @@ def compile_map(function: Callable[..., Any], inputs: Iterable[Any], star: bool,
     pool = config.use(options.pool, "local")
     inline = config.used[pool].engine == "inline"
     title = functions.title_of(function) or "map"
-    cwd, call = os.getcwd(), functions.call_for(inline, star)
+    cwd, call = working_folder(), functions.call_for(inline, star)
     job = replace(
         make_job(title, range(len(items)), options, pool, cwd, [] if inline else functions.own_modules(cwd)),
         call=call,
@@ -90,10 +88,10 @@ def _as_list(inputs: Iterable[Any], star: bool) -> list[Any]:
         grid = "[dict(zip(grid, values)) for values in itertools.product(*grid.values())]"
         raise ConfigError(f"A dict would give only its keys. For those, pass list(inputs). For a grid, pass {grid}.")
     try:
-        iterator = iter(inputs)
+        iterator = inputs if isinstance(inputs, Collection) else iter(inputs)
     except TypeError:
         raise ConfigError(f"The inputs must be a list or another iterable, but they are {label_of(inputs)}.") from None
-    items = list(islice(iterator, MAX_TASKS + 1))
+    items = iterables.take(iterator, MAX_TASKS + 1, "inputs")
     if len(items) > MAX_TASKS:
         raise ConfigError(f"A batch has at most {MAX_TASKS:,} tasks. Give each task a slice of the inputs.")
     for index, item in enumerate(items) if star else ():

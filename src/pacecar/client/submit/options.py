@@ -12,6 +12,7 @@ from typing import Any
 from pacecar.client.submit import environments, gate_options, recipients, search_options
 from pacecar.client.submit.config import Config, expand
 from pacecar.core import code_digests, settings
+from pacecar.core.errors import working_folder
 from pacecar.core.plan import Alerting, FailureRule, HistoryGate, Job, Plan, Resources
 from pacecar.core.settings import Options, Parser, config_error, option
 from pacecar.core.strict_json import plain
@@ -275,7 +276,7 @@ def make_plan(jobs: list[Job], options: CallerOptions, secrets: list[str], confi
     return Plan(
         jobs,
         config.used,
-        os.getcwd(),
+        working_folder(),
         workers=options.workers,
         max_failures=options.max_failures,
         secrets=secrets,

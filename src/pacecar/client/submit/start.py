@@ -110,8 +110,8 @@ def writing() -> Iterator[None]:
 def submit(submission: Submission, resume: bool | str = False) -> BatchView:
     """Check a submission and start it. With `resume`, continue the latest batch of its name if there is one."""
     check(submission.plan)
-    earlier = find_earlier(submission.name, submission.named, bool(resume), submission.plan.oneshot)
-    with writing():
+    with writing(), home.name_locked(submission.name) if resume else contextlib.nullcontext():
+        earlier = find_earlier(submission.name, submission.named, bool(resume), submission.plan.oneshot)
         if not (earlier and resume):
             report_fresh_start(submission.name, earlier, bool(resume))
             return begin(submission)

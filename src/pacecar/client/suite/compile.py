@@ -21,7 +21,7 @@ from pacecar.client.suite import alerting, jobs, keys, needs, scripts
 from pacecar.client.suite.jobs import JobDefinition
 from pacecar.client.suite.keys import JobOptions, Suite
 from pacecar.core import code_digests, ranges, settings
-from pacecar.core.errors import ConfigError, nearest, suggest, warn
+from pacecar.core.errors import ConfigError, nearest, suggest, warn, working_folder
 from pacecar.core.journal import to_json
 from pacecar.core.messages import CommandInput
 from pacecar.core.plan import PLACEHOLDER, Command, Job, Plan, Recipe
@@ -79,7 +79,7 @@ def compile_command(argv: Sequence[str], chosen: RunOptions) -> Submission:
     job = re.sub(r"[^\w.-]", "_", Path((named or words or ["command"])[0]).stem).strip("._-")[:100]
     job = job if job and not job.isdigit() and job != "last" else "command"
     suite = Suite(name=job, jobs={job: JobOptions.of(run=command)})
-    return compile_jobs(suite, os.getcwd(), chosen, "command", {"job": job, "run": command})
+    return compile_jobs(suite, working_folder(), chosen, "command", {"job": job, "run": command})
 
 
 def compile_jobs(suite: Suite, folder: str, chosen: RunOptions, kind: str, origin: Recipe) -> Submission:

@@ -83,6 +83,11 @@ class Driver(ABC):
         elif self.child:
             self._monitor.warn_if_due(now, self.child, self.deadline)
 
+    def excuse(self, seconds: float, now: float) -> None:
+        """Keep a time in which the whole worker was suspended from counting against any limit."""
+        if self.attempt:
+            self.attempt.excuse(seconds, now)
+
     def interrupt(self, reason: str) -> None:
         """Stop the attempt because the agent was signalled. The supervisor asks the engine why before it judges."""
         if self.attempt and not self.attempt.stopped and self.interruptible():

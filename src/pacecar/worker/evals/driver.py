@@ -88,6 +88,11 @@ class EvalDriver(Driver):
             self.send(("withdraw",))
         return []
 
+    def excuse(self, seconds: float, now: float) -> None:
+        for task, call in self.begun.items():
+            if not ((pauses := self._pauses.get(task)) and pauses.current):  # or it is left out already
+                call.announce().excuse(seconds, now)
+
     def interrupt(self, reason: str) -> None:
         self._interrupted = reason
 
@@ -149,6 +154,7 @@ class EvalDriver(Driver):
         if pauses and pauses.current:
             return None
         worked = now - (call.began or now) - (sum(pauses.until(now).values()) if pauses else 0.0)
+        worked -= call.live.suspended if call.live else 0.0
         job = self._score_job if self._score_job and task in self._scoring else self.job
         return timed_out(job, worked, now - call.live.capture.active if call.live else 0.0)
 
