@@ -1,5 +1,5 @@
 # Each target installs what it needs into .venv. It takes only make and Python 3.11 or later.
-# Only test-all, its parts, chaos-clusters and bench-clusters need root.
+# Only test-all, its parts, chaos-clusters, bench-clusters and the benchmark of hosts need root.
 PYTHON ?= python3
 VENV ?= .venv
 BIN = "$(abspath $(VENV))/bin"
@@ -13,7 +13,7 @@ COVERAGE ?= .coverage-data
 
 CLUSTERS ?= slurm htcondor kubernetes ray slurm-accounting gridengine
 BUILT_IN = $(filter-out slurm-accounting gridengine,$(CLUSTERS))
-BENCHMARKS ?= peers scale workers search transfers readers explain evals limits trends against dashboard
+BENCHMARKS ?= peers scale workers search transfers readers explain evals limits trends against dashboard hosts
 TARGETS ?= journal event_files events tables json reports gates progress units dates explain
 FUZZ_SECONDS ?= 60
 

@@ -30,15 +30,25 @@ jobs:
 
   # As a contributor runs it: with no root.
   everyday:
-    runs-on: ubuntu-latest
+    runs-on: ${{ matrix.system }}
     timeout-minutes: 20
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - {system: ubuntu-latest, python: "3.11", pins: constraints.txt, arguments: --no-skips}
+          - {system: ubuntu-latest, python: "3.x", arguments: --no-skips} # the newest, with the newest packages
+          - {system: macos-latest, python: "3.13"}
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
-      - run: sudo apt-get update && sudo apt-get install --yes tmux
-      - run: make test ARGS=--no-skips
+          python-version: ${{ matrix.python }}
+      - if: runner.os == 'Linux'
+        run: sudo apt-get update && sudo apt-get install --yes tmux
+      - if: runner.os == 'macOS'
+        run: brew install tmux
+      - run: make test PINS=${{ matrix.pins }} ARGS=${{ matrix.arguments }}
 
   # These need root on Debian, with the right to mount and to make namespaces and cgroups.
   system:

@@ -32,7 +32,7 @@ case $engine in
   htcondor)
     # Its user cannot read root's Python, so the client is Debian's, on a copy of the project.
     client=/opt/htcondor-test/client
-    "$python" -c 'import sys, tomllib; print(*tomllib.load(sys.stdin.buffer)["project"]["dependencies"], "optuna", sep="\n")' \
+    "$python" -c 'import sys, tomllib; print(*tomllib.load(sys.stdin.buffer)["project"]["dependencies"], "optuna", "uv", sep="\n")' \
       <"$ROOT/pyproject.toml" >"$top/requirements.txt"
     if ! cmp -s "$top/requirements.txt" $client/requirements.txt; then
       /usr/bin/python3 -m venv $client

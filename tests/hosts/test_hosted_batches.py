@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import ssh_host
 from helpers import cli, commit, json_of, start_cli, status, suite, tasks, until, write
+from web.dashboard import serving
 
 import pacecar
 
@@ -167,6 +168,23 @@ def test_outputs_and_large_results_come_only_when_asked_for(host):
     assert (batch[0].checkpoint_dir / "step").read_text() == "7"
     host.cut()
     assert batch[0].output_dir == folder.parent
+
+
+def test_the_dashboard_lists_files_there_fetches_only_a_download_and_says_when_it_is_stale(host):
+    run = f"cd $PACECAR_OUTPUT_DIR; echo small >a.txt; head -c 5000000 /dev/zero >b.bin; echo up; {AWAIT}"
+    suite(f"jobs: {{a: {{run: '{run}', pool: box}}}}")
+    batch = pacecar.run()
+    until(batch[0].logs)
+    before = host.traffic()[1]
+    with serving(cwd="..") as server:
+        files = server.json(f"task?batch={batch.id}&index=0")["files"]
+        assert files == [{"path": "a.txt", "size": 6}, {"path": "b.bin", "size": 5_000_000}]
+        assert server.ask(f"download/file?batch={batch.id}&index=0&path=a.txt").text == "small\n"
+        assert server.ask(f"download/file?batch={batch.id}&index=0&path=../../batch.json").status == 404
+        assert host.traffic()[1] - before < 1_000_000
+        host.cut()
+        until(lambda: "this is as last seen" in server.ask(f"batch?batch={batch.id}").text)
+        assert "orphaned" not in server.ask(f"batch?batch={batch.id}").text
 
 
 def test_metric_files_are_read_there_while_they_grow_and_judged(host):

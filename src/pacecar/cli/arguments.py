@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from pacecar.core.errors import ConfigError, PacecarError
+from pacecar.core.terminal import strip_escapes
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -125,5 +126,10 @@ def print_table(rows: Iterable[Sequence[Text | str]], header: Sequence[str] = ()
     console.show(console.columns(rows, header, indent), sys.stdout)
 
 
+def say(text: str) -> None:
+    """Print text that may quote a user's file, less what a terminal would act on."""
+    print(strip_escapes(text))
+
+
 def note(message: str) -> None:
-    click.echo(message, err=True)
+    click.echo(strip_escapes(message), err=True)

@@ -109,7 +109,7 @@ def accept(name: str, task: str | None, metric: str | None, note: str | None, un
     for run, acceptance in () if as_json else accepted:
         value = gates.show(acceptance.value, gates.parse_measure(acceptance.measure).unit)
         source = f"{len(acceptance.seen)} values up to batch" if acceptance.seen[1:] else "batch"
-        print(f"{run.task}: {acceptance.measure} is now held against {value}, from {source} {run.batch}.")
+        arguments.say(f"{run.task}: {acceptance.measure} is now held against {value}, from {source} {run.batch}.")
 
 
 def _undo_acceptance(name: str, task: str | None, metric: str | None, as_json: bool) -> None:
@@ -129,7 +129,7 @@ def _undo_acceptance(name: str, task: str | None, metric: str | None, as_json: b
     for run, one, removed in () if as_json else undone:
         value = gates.show(one.value, gates.parse_measure(one.measure).unit)
         left = f" {plural(len(removed), 'run')} that passed only because of it left the baseline." * bool(removed)
-        print(f"{run.task}: {one.measure} is no longer held against {value}, which {one.who} accepted.{left}")
+        arguments.say(f"{run.task}: {one.measure} is no longer held against {value}, which {one.who} accepted.{left}")
 
 
 @click.command()
@@ -177,7 +177,7 @@ def triage(name: str, task: str | None, clear: bool, as_json: bool, **given: Any
     if as_json:
         arguments.print_json({"failures": failures})
     elif not failures:
-        print("Nothing is failing.")
+        arguments.say("Nothing is failing.")
     for failure in () if as_json else failures:
         _show_failure(failure)
 
@@ -216,7 +216,6 @@ def bisect(name: str, task: str | None, workers: int | None, repeat: int | None,
 
     from pacecar.analysis import gates
     from pacecar.automation.bisect import targets, trials
-    from pacecar.core.terminal import strip_escapes
     from pacecar.core.units import plural
 
     with arguments.open_history(name) as history:
@@ -240,7 +239,7 @@ def bisect(name: str, task: str | None, workers: int | None, repeat: int | None,
     if as_json:
         arguments.print_json(result)
     else:
-        print(strip_escapes(result["message"]))
+        arguments.say(result["message"])
         for suspect in result["suspects"][-20:] if result["status"] != "found" else ():
-            print("  {commit:.10}  {subject} ({author})".format(**suspect))
+            arguments.say("  {commit:.10}  {subject} ({author})".format(**suspect))
     sys.exit(0 if result["status"] == "found" else 1)

@@ -44,15 +44,19 @@ def import_(file: Path, order: str | None, undo: bool, as_json: bool, **defaults
         arguments.print_json({**counts, "metrics": metrics, "ignored": ignored, "lookalikes": done.lookalikes})
         return
     named = ", ".join(metrics[:10]) + f" and {len(metrics) - 10:,} more" * (len(metrics) > 10)
-    print(f"Imported {plural(done.runs, 'run')} in {plural(done.batches, 'batch')}, with {named or 'no metrics'}.")
+    arguments.say(
+        f"Imported {plural(done.runs, 'run')} in {plural(done.batches, 'batch')}, with {named or 'no metrics'}."
+    )
     if done.accepted or done.triaged:
-        print(f"The file has {plural(done.accepted, 'accepted level')} and {plural(done.triaged, 'triaged failure')}.")
+        arguments.say(
+            f"The file has {plural(done.accepted, 'accepted level')} and {plural(done.triaged, 'triaged failure')}."
+        )
     if len(names := sorted(done.names)) > 1:  # a slip such as "Nightly" starts a history of its own
-        print(f"They have {len(names):,} names: {', '.join(names[:10])}{' and more' * (len(names) > 10)}.")
+        arguments.say(f"They have {len(names):,} names: {', '.join(names[:10])}{' and more' * (len(names) > 10)}.")
     if done.known:
-        print(f"Left out {plural(done.known, 'run')} that history already has.")
+        arguments.say(f"Left out {plural(done.known, 'run')} that history already has.")
     if ignored:
-        print(f"Left out these columns of text: {', '.join(ignored)}.")
+        arguments.say(f"Left out these columns of text: {', '.join(ignored)}.")
 
 
 def _undo_import(file: Path, defaults: dict[str, str | None], as_json: bool) -> None:
@@ -64,7 +68,9 @@ def _undo_import(file: Path, defaults: dict[str, str | None], as_json: bool) -> 
     if as_json:
         arguments.print_json({"removed": removed, "restored": restored})
     else:
-        print(f"Removed {plural(removed, 'batch')}" + f", and put {restored:,} back as before" * bool(restored) + ".")
+        arguments.say(
+            f"Removed {plural(removed, 'batch')}" + f", and put {restored:,} back as before" * bool(restored) + "."
+        )
 
 
 @click.command()

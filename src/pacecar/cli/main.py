@@ -12,6 +12,7 @@ import click
 
 from pacecar import __version__
 from pacecar.cli import (
+    arguments,
     best,
     compare,
     control,
@@ -26,6 +27,7 @@ from pacecar.cli import (
     status,
 )
 from pacecar.core.errors import ConfigError, PacecarError, cannot_write, is_disk_full
+from pacecar.core.terminal import strip_escapes
 
 _SECTIONS = {
     "Run": (run.run, run.wait, run.resume),
@@ -44,13 +46,13 @@ _SECTIONS = {
 
 class _Pacecar(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
-        warnings.formatwarning = lambda message, *_, **__: f"pacecar: warning: {message}\n"
+        warnings.formatwarning = lambda message, *_, **__: strip_escapes(f"pacecar: warning: {message}\n")
         for stream in (sys.stdout, sys.stderr):
             getattr(stream, "reconfigure", dict)(errors="replace")
         try:
             return super().invoke(ctx)
         except PacecarError as error:
-            click.echo(f"pacecar: {error}", err=True)
+            arguments.note(f"pacecar: {error}")
             ctx.exit(2 if isinstance(error, ConfigError) else 3)
         except KeyboardInterrupt:
             ctx.exit(130)
@@ -63,7 +65,7 @@ class _Pacecar(click.Group):
             fix = "Check its permissions and its disk, or set PACECAR_HOME to a folder that can be written"
             where = error.filename or "a file"
             message = cannot_write(error, where) if is_disk_full(error) else f"{where}: {error.strerror}. {fix}"
-            click.echo(f"pacecar: {message}.", err=True)
+            arguments.note(f"pacecar: {message}.")
             ctx.exit(3)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -31,22 +31,24 @@ def show(submission: Submission, as_json: bool) -> None:
     if as_json:
         arguments.print_json({"name": submission.name, "tasks": tasks, "requests": submitted})
         return
-    print(f"{submission.name} would run {plural(len(tasks), 'task')}:")
+    arguments.say(f"{submission.name} would run {plural(len(tasks), 'task')}:")
     for task in (task for task in tasks if "search" not in task or task["index"] == plan.job(task["index"]).start):
         _show_task(task)
         if search := task.get("search"):
             aim = f"{'maximize' if search['better'] == 'higher' else 'minimize'} {search['objective']}"
             how = f"sampler: {search['sampler']}, prune: {search['prune']}"
-            print(f"  one of {plural(search['trials'], 'trial')} over {', '.join(search['space'])}, to {aim} ({how})")
+            arguments.say(
+                f"  one of {plural(search['trials'], 'trial')} over {', '.join(search['space'])}, to {aim} ({how})"
+            )
     for name, text in submitted.items():
-        print(f"\nFor each task of {name}, this would be submitted:\n\n{text.rstrip()}")
+        arguments.say(f"\nFor each task of {name}, this would be submitted:\n\n{text.rstrip()}")
 
 
 def _show_task(task: dict[str, Any]) -> None:
     after = f", after {', '.join(task['needs'])}" if task["needs"] else ""
     variables = " ".join(f"{key}={shlex.quote(value)}" for key, value in (task["env"] | task["variables"]).items())
     command = task["run"].splitlines() if isinstance(task["run"], str) else [shlex.join(task["run"])]
-    print(f"\n{task['name']}  (on {task['pool']}{after})")
-    print(
+    arguments.say(f"\n{task['name']}  (on {task['pool']}{after})")
+    arguments.say(
         "\n".join(f"  {line}" for line in (variables, *command, *(f"gate: {gate}" for gate in task["gates"])) if line)
     )

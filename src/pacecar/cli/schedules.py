@@ -91,4 +91,6 @@ def snooze(name: str, job: str, until: str, as_json: bool) -> None:
         arguments.print_json({"name": name, "job": job, "until": moment})
     else:
         when = time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))
-        print(f"{job} of {name} " + (f"alerts nobody until {when}." if moment > time.time() else "alerts again."))
+        arguments.say(
+            f"{job} of {name} " + (f"alerts nobody until {when}." if moment > time.time() else "alerts again.")
+        )

@@ -9,7 +9,26 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from pacecar.core.errors import ConfigError
+from pacecar.core.errors import ConfigError, PacecarError
+from pacecar.store.task_view import TaskView
+
+
+def of_attempt(task: TaskView, attempt: int) -> Iterator[tuple[str, int]]:
+    """List an attempt's files as `files` does, without fetching any from its batch's host."""
+    folder, mirror = task.batch.folder.output(task.id, attempt), task.batch.mirror
+    if mirror:
+        with contextlib.suppress(PacecarError):  # then only those that were fetched can be had
+            top = f"{task.batch.folder.name_of(folder)}/"
+            return iter([(entry.name.removeprefix(top), entry.size) for entry in mirror.files(folder)[0]])
+    return files(folder)
+
+
+def open_of_attempt(task: TaskView, attempt: int, name: str) -> BinaryIO:
+    """Open one of an attempt's files, and fetch only that from its batch's host."""
+    folder = task.batch.folder.output(task.id, attempt)
+    if task.batch.mirror and any(name == listed for listed, _ in of_attempt(task, attempt)):
+        task.batch.fetched(folder / name)
+    return open_file(folder, name)
 
 
 def files(folder: Path) -> Iterator[tuple[str, int]]:

@@ -166,9 +166,9 @@ def _download_file(dashboard: Dashboard, query: Query) -> Response:
         if not isinstance(source, FolderSource):
             raise Missing("Output files are only in the batch's folder, which is not on this machine.")
         task = source.task(query.number("index", 0, 0))
-        folder = source.task_view(task.index).output_dir(chosen_attempt(task, query) or None)
+        view, attempt = source.task_view(task.index), chosen_attempt(task, query) or 1
     try:
-        opened = output_files.open_file(folder, path := query.text("path"))
+        opened = output_files.open_of_attempt(view, attempt, path := query.text("path"))
     except ConfigError as error:
         raise Missing(str(error)) from None
     return _attachment(_chunks(opened), path.rpartition("/")[2])

@@ -21,6 +21,7 @@ from pacecar.analysis import gates
 from pacecar.analysis.series import as_number
 from pacecar.core import strict_json
 from pacecar.core.evals import TOTALS
+from pacecar.core.terminal import strip_escapes
 from pacecar.core.units import plural, show_duration, show_size
 from pacecar.core.verdicts import failure_remark
 from pacecar.evals.sample_index import CUT
@@ -57,6 +58,8 @@ def report(reference: str) -> str:
 def _environment(standalone: bool) -> jinja2.Environment:
     loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
     env = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, auto_reload=False)
+    if standalone:  # a report is also printed, and may be shown with `cat`
+        env.finalize = lambda value: strip_escapes(value) if type(value) is str else value
     own = number, digits, duration, change, when, ago, text, param, without_slices, worth_showing
     env.filters |= {one.__name__: one for one in (*own, conversation.parts, conversation.turns, conversation.abridged)}
     env.filters |= {"plural": plural, "json": strict_json.dumps, "cells": _cells, "drawing": charts.drawing}

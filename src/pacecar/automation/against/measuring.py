@@ -50,7 +50,8 @@ def _evaluations(task: TaskView, ended: EndedAttempt, metric: str) -> Iterator[E
         if source.endswith((".eval", ".json")):
             try:
                 with warnings.catch_warnings(action="ignore"):  # they are about its main score
-                    evaluation = api.read_evaluation(copies.get(source, task.output_dir() / source))
+                    path = copies.get(source, task.batch.folder.output(task.id, len(task.attempts)) / source)
+                    evaluation = api.read_evaluation(task.batch.fetched(path))
             except PacecarError:  # most are other metric files
                 return
             yield evaluation

@@ -49,7 +49,7 @@ def task(dashboard: Dashboard, query: Query) -> dict[str, Any]:
         attempt = chosen_attempt(data["task"], query)
         files: Iterable[tuple[str, int]] = ()
         if isinstance(source, FolderSource) and attempt:
-            files = output_files.files(source.task_view(index).output_dir(attempt))
+            files = output_files.of_attempt(source.task_view(index), attempt)
         listed = [{"path": path, "size": size} for path, size in islice(files, _MAX_FILES + 1)]
         return data | {
             "attempt": attempt,
