@@ -98,6 +98,7 @@ def test_with_no_network_the_batch_is_shown_as_last_seen_and_followed_again_late
     seen = status()
     assert (seen["state"], seen["counts"]["running"]) == ("running", 1)
     assert "s ago. gpubox cannot be reached" in seen["warnings"][0]
+    assert "1 running (this is as last seen, " in cli("ls").stdout
     assert "gpubox cannot be reached" in cli("cancel", "last", status=3).stderr
     host.mend()
     assert follower.communicate(timeout=60)[0] == "two\n"

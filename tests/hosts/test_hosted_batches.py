@@ -183,8 +183,8 @@ def test_the_dashboard_lists_files_there_fetches_only_a_download_and_says_when_i
         assert server.ask(f"download/file?batch={batch.id}&index=0&path=../../batch.json").status == 404
         assert host.traffic()[1] - before < 1_000_000
         host.cut()
-        until(lambda: "this is as last seen" in server.ask(f"batch?batch={batch.id}").text)
-        assert "orphaned" not in server.ask(f"batch?batch={batch.id}").text
+        until(lambda: "this is as last seen" in server.ask(f"batch?id={batch.id}").text)
+        assert "orphaned" not in server.ask(f"batch?id={batch.id}").text
 
 
 def test_metric_files_are_read_there_while_they_grow_and_judged(host):

@@ -65,13 +65,14 @@ def _batch_row(view: BatchView) -> list[Cell]:
     from pacecar.client.display import console, progress, summary
     from pacecar.core.units import show_duration
 
+    stale = f" ({view.staleness.partition('. ')[0]})" if view.staleness else ""
     return [
         view.id,
         shorten(view.name, 30),
         console.state(summary.verdict(view)),
         time.strftime("%Y-%m-%d %H:%M", time.localtime(view.header.created)),
         "" if view.orphaned else show_duration(progress.elapsed(view)),
-        view.kind.describe(view.state),
+        view.kind.describe(view.state) + stale,
     ]
 
 
@@ -129,6 +130,8 @@ def tasks(batch: str, states: tuple[str, ...], sort: str | None, reverse: bool, 
     if as_csv and as_json:
         raise ConfigError("Choose one of --csv and --json.")
     view = arguments.open_batch(batch)
+    if view.staleness:
+        arguments.note(f"pacecar: {view.staleness}.")
     wanted = ranges.where(view.state.codes, [code for code, name in enumerate(NAMES) if name in (states or _STATES)])
     order = (
         _sorted(view, list(ranges.each(wanted)), sort or "index", reverse) if sort or reverse else ranges.each(wanted)

@@ -55,7 +55,8 @@ def state(name: str) -> Text:
 def show(lines: Iterable[Text], stream: TextIO) -> None:
     """Print lines. A terminal cuts those that must not wrap, and a pipe gets them whole."""
     console = console_for(stream) if is_terminal(stream) else None
-    for line in lines:
+    for given in lines:
+        line = given if strip_escapes(given.plain) == given.plain else Text(strip_escapes(given.plain))
         if console and line.no_wrap:
             console.print(line, no_wrap=True, overflow="ellipsis")
         elif console:
