@@ -1,4 +1,4 @@
-"""Prints the tables of docs/statistics.md. Usage: trends.py [SERIES.jsonl SCORE.py]
+"""Prints the grids of benchmarks/README.md. Usage: trends.py [SERIES.jsonl SCORE.py]
 
 The two files are the labelled series and their scorer; without them only the seeded simulations run.
 """
