@@ -272,5 +272,7 @@ def test_a_pull_requests_check(page, place, server):
     assert server.json(page.url[len(server.base) :])["check"] == printed | {"state": "finished"}
     link(page.locator("#gates"), "base").click()
     expect(page.locator("#attempts li")).to_have_count(6)
-    page.goto("batches")
-    expect(page.locator("tr", has=link(page, "pr (branch)"))).to_contain_text("worse than main")
+    for path in ("batches", "./"):
+        page.goto(path)
+        expect(page.locator("tr", has=link(page, "pr (branch)"))).to_contain_text("worse than main")
+        assert page.evaluate("document.documentElement.scrollWidth - innerWidth") == 0

@@ -82,10 +82,14 @@ def test_two_evaluations_are_paired_by_row_as_the_command_pairs_them(page, place
     expect(page.locator("#difference")).to_contain_text("+0.1333")
 
 
-def test_a_comparison_says_when_no_rows_pair_and_which_steps_it_takes(page):
+def test_a_comparison_says_when_no_rows_pair_and_which_steps_it_takes(page, place):
     page.goto("compare?batch=old&batch=loop")
     expect(page.locator("#difference")).to_contain_text(re.compile("loop, step 3.*no scored row in common", re.S))
     expect(page.locator("#rows [aria-current]")).to_have_text("Unpaired 22")
+
+    place.python("import pacecar; pacecar.evaluate([{'id': 0}], len, None, name='unscored')")
+    page.goto("compare?batch=unscored&batch=loop")
+    expect(page.locator("#rows [aria-current]")).to_have_text("Unpaired 10")
 
     page.goto("batch?id=loop")
     link(page, "Compare with step 2").click()
@@ -123,6 +127,7 @@ def test_a_transcript_reads_as_a_conversation_and_has_an_address(page):
 def test_nothing_is_cut_from_a_conversation(page, place):
     page.goto("batch?id=talks")
     expect(page.locator("summary.entry").first).to_contain_text("Message 242.")
+    assert page.locator(".listing").evaluate("(list) => list.scrollWidth - list.clientWidth") == 0
     link(page, "many").click()
     expect(page.locator(".opened .message:not(.field)")).to_have_count(242)
     link(page, "↓ Next").click()
@@ -159,6 +164,7 @@ def test_samples_are_searched_sliced_and_counted(page, server):
     expect(row_names(page)).to_have_text(["q1", "q1", "q4", "q4"])
     page.get_by_label("Search the samples").fill("18510")  # in a tool's result
     expect(row_names(page)).to_have_text(["q4", "q4"])
+    assert [server.json(f"batch?id=new&q={words}")["count"] for words in ("q1", "q11", "q1", "q")] == [6, 2, 6, 24]
 
 
 def test_samples_sort_by_any_scorer_on_any_scale(page):
@@ -179,16 +185,18 @@ def test_samples_sort_by_any_scorer_on_any_scale(page):
 def test_the_running_score_is_of_rows_and_after_a_cancel_every_sample_without_one_is_listed(page, place):
     script = """
         async def rollout(row, sample):
-            if row > 1 or (row, sample) > (1, 0):
+            if (row["id"], sample) > (1, 0):
                 await wait("never")
-            return row == 0
-        pacecar.evaluate(range(20), rollout, lambda row, output: output, samples=4, name="halted", max_rollouts=8)
+            return row["id"] == 0
+        rows = [{"id": n, "half": n // 10} for n in range(20)]
+        pacecar.evaluate(rows, rollout, lambda row, output: output, samples=4, name="halted", by="half")
     """
     with running(place, "halted", script) as process:
         page.goto("batch?id=halted")
         # Four samples of one row are right, and one of another is wrong.
         expect(page.locator("#score")).to_contain_text(re.compile(r"Score so far\s*0\.5 .*Samples scored\s*5", re.S))
         expect(page.locator("#filters")).to_contain_text("Not ended 75")
+        expect(page.locator("#slices td:nth-child(2)")).to_have_text(["0.5", "\N{EN DASH}"])
         process.send_signal(signal.SIGINT)
         expect(page.locator("h1")).to_contain_text("cancelled")
     expect(page.locator("#score")).to_contain_text(re.compile(r"Score\s*0\.5 .*Without a score\s*75", re.S))

@@ -149,8 +149,9 @@ class SampleIndex:
 
     def containing(self, words: str, places: Sequence[int]) -> list[int]:
         """Return the samples that have the words, in any case, in their row, output, messages, error or remarks."""
-        if self._searched[0] != (wanted := words.lower()):
-            self._searched = wanted, {}
+        wanted, (before, known) = words.lower(), self._searched
+        if wanted != before:  # while someone types on, what lacked the start lacks the whole
+            self._searched = wanted, {place: False for place, hit in known.items() if not hit and before in wanted}
         found, reader = self._searched[1], SampleReader(self.view.batch_state, self.view.endings)
 
         def has_words(place: int) -> bool:

@@ -126,9 +126,9 @@ def timeline(summary: BatchSummary, tasks: Sequence[TaskSummary]) -> dict[str, A
     """Return a row of segments for each task. Their starts are in seconds since the batch was submitted."""
     rows = [
         [
-            (part, max(0.0, start - summary.created), length)
+            (part, max(0.0, start - summary.created), min(length, start + length - summary.created))
             for part, start, length in _segments(summary, task)
-            if length
+            if length and start + length > summary.created
         ]
         for task in tasks
     ]

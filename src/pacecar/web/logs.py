@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import chain, islice
 from typing import Any
@@ -57,7 +58,8 @@ def _search(log: PagedLog, words: str, most: int) -> dict[str, Any]:
 def ranks(log: PagedLog) -> set[int]:
     """Return the ranks that a launcher has marked in the log's first and last lines."""
     lines = dict(log.lines(1, WINDOW // 4) + log.lines(max(1, log.count - WINDOW // 4), WINDOW))
-    return {line.rank for line in split("\n".join(lines.values()), 1) if line.rank is not None}
+    counts = Counter(line.rank for line in split("\n".join(lines.values()), 1))
+    return {rank for rank, count in counts.items() if rank is not None and count > 1}  # a numbered list has no ranks
 
 
 def of_rank(log: PagedLog, rank: int) -> PagedLog:
