@@ -14,6 +14,10 @@ from dashboard import Place, server_of_place  # noqa: F401 (a fixture)
 from helpers import until
 from tabs import button, chromium_browser, expect, signed_in_page  # noqa: F401 (fixtures)
 
+from pacecar.core.folder import Folder
+from pacecar.store.batch_view import BatchView
+from pacecar.store.home import read_header
+
 pytestmark = pytest.mark.browser
 
 
@@ -197,6 +201,8 @@ def test_the_running_score_is_of_rows_and_after_a_cancel_every_sample_without_on
         expect(page.locator("#score")).to_contain_text(re.compile(r"Score so far\s*0\.5 .*Samples scored\s*5", re.S))
         expect(page.locator("#filters")).to_contain_text("Not ended 75")
         expect(page.locator("#slices td:nth-child(2)")).to_have_text(["0.5", "\N{EN DASH}"])
+        view = BatchView(read_header(Folder(Path(json.loads(place.cli("status", "halted", "--json"))["folder"]))))
+        assert view.kind.running_score(view)() == "score 0.5"  # as the terminal's display has it
         process.send_signal(signal.SIGINT)
         expect(page.locator("h1")).to_contain_text("cancelled")
     expect(page.locator("#score")).to_contain_text(re.compile(r"Score\s*0\.5 .*Without a score\s*75", re.S))

@@ -63,9 +63,12 @@ def task(dashboard: Dashboard, query: Query) -> dict[str, Any]:
 
 
 def _result(source: BatchSource, index: int) -> Stored | None:
-    if isinstance(source, FolderSource) and (ending := result_ending(source.task_view(index))):
-        return plain_values.result(source.view.folder, ending)
-    return None
+    if not isinstance(source, FolderSource) or not (ending := result_ending(source.task_view(index))):
+        return None
+    folder = source.view.folder
+    if source.view.mirror and not ending.result and not folder.result(ending.task, ending.attempt).exists():
+        return {"remark": "it is large, and stays on its host until results() asks for it"}
+    return plain_values.result(folder, ending)
 
 
 def _sample(source: BatchSource, index: int) -> int | None:
