@@ -18,7 +18,7 @@ TARGETS ?= journal event_files events tables json reports gates progress units d
 FUZZ_SECONDS ?= 60
 
 .PHONY: demo test test-all test-everyday test-slow test-postgres test-browser test-clusters test-programs coverage
-.PHONY: chaos chaos-clusters fuzz lint lint-workflow bench bench-clusters generate clean
+.PHONY: chaos chaos-clusters fuzz lint lint-workflow docs bench bench-clusters generate clean
 
 demo: $(VENV)/.demo
 	PATH=$(BIN):"$$PATH" pacecar run examples/digits/pacecar.yaml
@@ -84,6 +84,10 @@ lint-workflow: $(VENV)/actionlint/bin/actionlint
 	$< .github/workflows/*.yml
 	$(PYTHON) tools/lint_doc_workflows.py $<
 
+# The manual, in site/. A broken link or anchor, or a page that the navigation lacks, fails the build.
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build --strict
+
 fuzz: $(VENV)/.fuzz
 	@for name in $(TARGETS); do echo "== $$name"; $(BIN)/python tests/fuzzing.py $$name --seconds $(FUZZ_SECONDS) || exit 1; done
 
@@ -99,7 +103,7 @@ generate: $(VENV)/.test
 	$(BIN)/python tools/generate.py
 
 clean:
-	rm -rf $(VENV) .coverage-data dist .fuzz .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+	rm -rf $(VENV) .coverage-data dist site .fuzz .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) tools/make_venv.py $(VENV)

@@ -26,7 +26,7 @@ jobs:
         with:
           python-version: "3.11"
       - uses: mamba-org/setup-micromamba@v2
-      - run: make lint lint-workflow
+      - run: make lint lint-workflow docs
 
   # As a contributor runs it: with no root.
   everyday:

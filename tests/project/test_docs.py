@@ -1,7 +1,11 @@
 """The docs mention everything, their links lead somewhere, and their examples run."""
 
+import inspect
+import os
 import re
 import shlex
+import subprocess
+import sys
 import textwrap
 from itertools import takewhile
 from pathlib import Path
@@ -23,13 +27,15 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*there is no .*.py in")  # the 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
 TEXT = "\n".join(page.read_text() for page in PAGES)
 OPERATORS = tuple("|&;<>()")
+FENCE = re.compile(r"(?ms)^ *```(\w*)\n(.*?)^ *```$")
+FILE_NAME = re.compile(r"# (\w+\.(?:py|yaml))\n")
 
 
 def blocks(language):
     """Each is named by its page and line. The fence may be indented, as in a list."""
     for page in PAGES:
         text = page.read_text()
-        for block in re.finditer(r"(?ms)^ *```(\w*)\n(.*?)^ *```$", text):
+        for block in FENCE.finditer(text):
             if block[1] == language:
                 line = text.count("\n", 0, block.start()) + 1
                 yield pytest.param(textwrap.dedent(block[2]), id=f"{page.name}:{line}")
@@ -42,12 +48,9 @@ def public(names):
 NAMES = {group: kind.declared() for group, kind in surface.declarations().items()} | {
     "threshold gate key": gate_options.ThresholdOptions.declared(),
     "history gate key": gate_options.HistoryGateOptions.declared(),
-    "pacecar": public(pacecar.__all__),
-    "Batch": public(vars(pacecar.Batch)),
-    "Task": public(vars(pacecar.Task)),
 }
 # Where under docs/ each group of names belongs: `page` or `page#Section`. A name must be in the first column of a table
-# there. Where the place starts with `~`, a mention in its prose will do.
+# there.
 TASK_SETTINGS = "suites.md#Task settings"
 PLACES = {
     "map option": ["python.md#Options", TASK_SETTINGS],
@@ -69,53 +72,97 @@ PLACES = {
         f"{engine} key": [f"engines/{engine}.md", "clusters.md", "pools.md"]
         for engine in ("slurm", "kubernetes", "htcondor", "ray")
     },
-    "pacecar": ["~python.md", "tasks.md", "~evaluations.md", "~history.md#From Python"],
-    "Batch": ["python.md#Batch"],
-    "Task": ["python.md#Task"],
 }
 
 
 def names_in(place):
-    page, _, section = place.removeprefix("~").partition("#")
+    page, _, section = place.partition("#")
     text = (ROOT / "docs" / page).read_text()
     if section:
         text = text.split(f"\n## {section}\n")[1].partition("\n## ")[0]
-    if not place.startswith("~"):
-        text = " ".join(re.findall(r"(?m)^\| (.*?) \|", text))
+    text = " ".join(re.findall(r"(?m)^\| (.*?) \|", text))
     return {*re.findall(r"`(?:with )?(\w+)[`(]", text), *re.findall(r"(?m)^## (\w+)$", text)}
 
 
 @pytest.mark.parametrize("group", NAMES)
-def test_every_setting_and_public_name_is_documented(group):
+def test_every_setting_is_documented(group):
     places = PLACES[group]
     assert set(NAMES[group]).difference(*map(names_in, places)) == set(), f"describe them in {' or '.join(places)}"
 
 
 def test_a_setting_that_is_only_mentioned_or_is_on_another_page_is_noticed():
-    places = (TASK_SETTINGS, "~python.md#Options", "python.md#Options", "pools.md#Limits")
-    assert ["timeout" in names_in(place) for place in places] == [True, True, False, False]
+    places = (TASK_SETTINGS, "python.md#Options", "pools.md#Limits")
+    assert ["timeout" in names_in(place) for place in places] == [True, False, False]
 
 
-def test_every_command_and_flag_is_documented():
-    page = "\n".join(
-        page.read_text() for page in PAGES if page.name == "commands.md" or "\n## Commands\n" in page.read_text()
-    )
+def test_the_reference_describes_every_public_name():
+    listed = re.findall(r"(?m)^::: pacecar\.(\w+)$", (ROOT / "docs/reference/python.md").read_text())
+    assert sorted(listed) == sorted([*pacecar.__all__, "llm"])
+    described = {name: getattr(pacecar, name) for name in pacecar.__all__}
+    for kind in (pacecar.Batch, pacecar.Task, pacecar.Evaluation):
+        described |= {f"{kind.__name__}.{name}": vars(kind)[name] for name in public(vars(kind))}
+    assert [name for name, one in described.items() if not inspect.getdoc(one)] == []
+
+
+def test_every_command_and_flag_has_help_for_the_reference():
     for name, command in commands.commands.items():
-        flags = [max(param.opts, key=len) for param in command.params if param.opts[0].startswith("-")]
-        assert [word for word in (f"pacecar {name}", *flags) if word not in page] == []
+        flags = [param for param in command.params if isinstance(param, click.Option) and not param.hidden]
+        assert [one.name for one in (command, *flags) if not one.help] == [], name
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         assert (path := page.parent / target if target else page).exists()
-        if anchor:
+        if anchor and path.parent.name != "reference":  # those anchors are generated, and `make docs` checks them
             assert anchor in [
                 title.lower().replace(" ", "-") for title in re.findall(r"(?m)^#+ (.*)", path.read_text())
             ]
 
 
-@pytest.mark.parametrize("code", list(blocks("python")))
+def play(text):
+    """Do what a page tells its reader to do, and yield each command, the output shown for it, and its process.
+
+    A block whose first line is `# NAME.py` or `# NAME.yaml` is that file, or as a `diff` an edit to it. In a `console`
+    block, the lines that start with `$` are commands.
+    """
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    env |= {"PYTHONUNBUFFERED": "1"}
+    for language, body in FENCE.findall(text):
+        if language == "diff":
+            path, lines = Path(FILE_NAME.match(body)[1]), body.splitlines(keepends=True)[1:]
+            old, new = ("".join(line[1:] for line in lines if line[0] != other) for other in "+-")
+            assert old in path.read_text()
+            path.write_text(path.read_text().replace(old, new))
+        elif name := FILE_NAME.match(body):
+            write(name[1], body)
+        elif language == "console":
+            for command, shown in re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", body):
+                streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+                yield command, shown, subprocess.run(["bash", "-c", command], env=env, text=True, **streams)
+
+
+def steady_lines(output):
+    """Return the lines, less what differs from run to run: ids, times, paths and padding."""
+    output = re.sub(r"\b[0-9a-f]{10}\b|\d{4}-\d\d-\d\d( \d\d:\d\d)?|\b[\d.]+m?s\b|(?<![\w.])/[\w./-]+", "*", output)
+    return [" ".join(line.split()) for line in output.splitlines() if line.strip() not in ("", "...")]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if "```console" in page.read_text()], ids=lambda one: one.name)
+def test_a_page_shows_what_its_commands_print(page):
+    for command, shown, done in play(page.read_text()):
+        printed = steady_lines(done.stdout)
+        assert [line for line in steady_lines(shown) if line not in printed] == [], f"$ {command}\n{done.stdout}"
+        assert shown or done.returncode == 0, f"$ {command}\n{done.stdout}"
+
+
+def test_only_what_differs_from_run_to_run_is_overlooked():
+    assert steady_lines("0123456789  took 1.5s in /a/b.py: 2 passed, loss=0.3\n...") == [
+        "* took * in *: 2 passed, loss=0.3"
+    ]
+
+
+@pytest.mark.parametrize("code", [block for block in blocks("python") if not FILE_NAME.match(block.values[0])])
 def test_python_examples(code):
     if "evaluation_test" in code:
         python(f"import pytest; raise SystemExit(pytest.main([{str(write('test_example.py', code))!r}]))")

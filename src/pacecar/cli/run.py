@@ -44,9 +44,15 @@ def _parse_pairs(ctx: click.Context, param: click.Parameter, given: tuple[str, .
 @click.command(cls=_Run)
 @click.argument("suite", nargs=-1, type=click.Path(path_type=Path), metavar="[SUITE | -- COMMAND...]")
 @click.option(
-    "-k", "select", multiple=True, metavar="PATTERN", help="Only tasks whose name holds this or matches this glob."
+    "-k",
+    "select",
+    multiple=True,
+    metavar="PATTERN",
+    help="Only tasks whose name holds this or matches this glob, and the jobs that they need. May repeat.",
 )
-@click.option("--tag", "tags", multiple=True, metavar="TAG", help="Only jobs with this tag.")
+@click.option(
+    "--tag", "tags", multiple=True, metavar="TAG", help="Only jobs with this tag, and their needs. May repeat."
+)
 @click.option(
     "--set", "vars", multiple=True, metavar="K=V", callback=_parse_pairs, help="Set a var, or pin a matrix variable."
 )

@@ -37,7 +37,8 @@ class _Status(dict[str, Any]):
 class Batch:
     """A batch of tasks, running or ended, with an `id` and a `name`. Iterate over it or index it to get `Task`s.
 
-    Get one from `map`, `starmap`, `run` or `load`. It only refers to the batch's folder, so it can be pickled.
+    An index may be a number, a slice or a task's name. Get a batch from `map`, `starmap`, `run` or `load`. It only
+    refers to the batch's folder, so it can be pickled.
     """
 
     def __init__(self, header: Header, display: bool = True, view: BatchView | None = None) -> None:
@@ -137,7 +138,11 @@ class Batch:
         return f"{failed:,} of {plural(total, 'task')} failed.{others}\n{self._view.resubmit_hint()}."
 
     def table(self) -> list[dict[str, Any]]:
-        """Return a flat dict for each task as it is now: state, params, each metric's last value, times and result."""
+        """Return a flat dict for each task as it is now: state, params, each metric's last value, times and result.
+
+        The list suits `pandas.DataFrame`. A result that is a dict, a dataclass or a short tuple gives a column for each
+        number or text in it.
+        """
         rows = []
         for task in (TaskView(self._view, index) for index in range(len(self))):
             row, cells = task.row(), results.table_cells(task) if task.job.call else {}
@@ -153,8 +158,9 @@ class Batch:
     ) -> Task:
         """Wait for the end, and return the passed task with the best finite value of a logged or returned metric.
 
-        A search knows its metric and direction. With `over="seed"`, configurations are ranked by their mean across
-        that param, and the best task of the best one is returned.
+        `metric` may also be a time, by its column in `table()`. `better` is "lower" or "higher", and a search knows
+        both already. With `over="seed"`, configurations are ranked by their mean across that param, and the best task
+        of the best one is returned.
         """
         ranking.check(better, stat)
         wanted = ranking.objective(self._view, metric, better)

@@ -27,7 +27,10 @@ class NeverStarted(PacecarError):
 
 
 class TaskFailed(PacecarError):
-    """A task did not pass. `__cause__` is its own exception, where that can be rebuilt."""
+    """A task did not pass. It has `task`, and `traceback` as text.
+
+    `__cause__` is the task's own exception, where that can be rebuilt.
+    """
 
     def __init__(self, message: str, task: Any = None, traceback: str | None = None) -> None:
         super().__init__(message)
