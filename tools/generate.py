@@ -91,9 +91,13 @@ def schema_types(schema):
 def type_name(parser):
     if parser is settings.DATE:
         return "date"
-    if not parser.schema:  # only Python can give it
-        return "`{}`".format(parser.accepts.replace("|", r"\|"))
-    *others, last = dict.fromkeys([UNITS[parser.accepts]] if parser.accepts in UNITS else schema_types(parser.schema))
+    if parser.accepts in UNITS:
+        names = [UNITS[parser.accepts]]
+    elif parser.schema:
+        names = schema_types(parser.schema)
+    else:  # only Python can give it. GitHub and MkDocs disagree on how to escape a `|` in a table, so there is none.
+        names = [f"`{name}`" for name in parser.accepts.split(" | ")]
+    *others, last = dict.fromkeys(names)
     return f"{', '.join(others)} or {last}" if others else last
 
 
