@@ -171,6 +171,11 @@ def test_python_examples(code):
     assert pacecar.load("last").status()["passed"]
 
 
+def test_the_readmes_sweep_prints_what_it_says():
+    sweep = next(body for language, body in FENCE.findall((ROOT / "README.md").read_text()) if language == "python")
+    assert sweep.endswith(f"# {python(sweep).stdout}")
+
+
 def load_yaml(text):
     """As config.yaml, a suite, a suite's top without jobs, or a job's keys. Another program's YAML is fenced `yml`."""
     top = yaml_tree.load(suite(text)).keys()

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 def progress(done: float, total: float | None = None, message: str = "") -> None:
-    """Report how far this task has come."""
+    """Report how far this task has come. It is cheap enough for an inner loop."""
     reporter = CURRENT.get()
     if reporter.listening():
         reporter.progress(done, total, message)
