@@ -1,6 +1,7 @@
 """What the benchmarks share: fresh processes, turns, and their tables in docs/performance.md."""
 
 import contextlib
+import ctypes
 import os
 import platform
 import re
@@ -10,13 +11,16 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
-PAGE = Path(__file__).parent.parent / "docs/performance.md"
+RELEASED, ROOT = "4a3e85f", Path(__file__).parent.parent
+PAGE = ROOT / "docs/performance.md"
 PACECAR = str(Path(sys.executable).with_name("pacecar"))
 # Unbuffered output would slow the peers, and compiling on each start would slow everyone.
 _UNUSUAL = ("PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE", "PACECAR_DB", "CI")
+_SET_CHILD_SUBREAPER = 36
 
 
 @contextlib.contextmanager
@@ -60,6 +64,47 @@ def in_turns(commands, rounds):
 
     turns = [list(map(once, commands)) for _ in range(rounds + 1)][1:]
     return list(map(statistics.median, zip(*turns, strict=True)))
+
+
+class Cost(NamedTuple):
+    cpu: float
+    megabytes: float  # of the largest process
+
+
+def cost(source, folder, *arguments):
+    """Run Python in the folder with the pacecar in `source`, and wait for every process that it leaves behind."""
+    with fresh() as place, open(folder / "printed", "wb+") as out:
+        env = place["env"] | {"PYTHONPATH": str(source), "PACECAR_HOME": str(folder / "home")}
+        command = subprocess.Popen([sys.executable, *map(str, arguments)], cwd=folder, env=env, stdout=out, stderr=out)
+        usages = []
+        with contextlib.suppress(ChildProcessError):
+            while True:
+                pid, status, usage = os.wait4(-1, 0)
+                command.returncode = status if pid == command.pid else command.returncode
+                usages.append(usage)
+        if command.returncode:
+            out.seek(0)
+            sys.exit(f"{arguments} failed:\n{out.read()[-2000:].decode(errors='replace')}")
+    return Cost(sum(one.ru_utime + one.ru_stime for one in usages), max(one.ru_maxrss for one in usages) / 1024)
+
+
+def ratio(pairs):
+    """The median of second over first, and that as text with the lowest and highest."""
+    ratios = sorted(second / first for first, second in pairs)
+    return (middle := statistics.median(ratios)), f"{middle:.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+
+
+@contextlib.contextmanager
+def with_released():
+    """The sources of the released commit and of this one, for `cost`."""
+    if sys.platform != "linux" or ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+        sys.exit("This needs Linux, to count the time of detached processes.")
+    with tempfile.TemporaryDirectory() as scratch:
+        archive = subprocess.run(["git", "archive", RELEASED, "src"], cwd=ROOT, check=True, stdout=subprocess.PIPE)
+        subprocess.run(["tar", "-x", "-C", scratch], input=archive.stdout, check=True)
+        sources = Path(scratch, "src"), ROOT.resolve() / "src"
+        subprocess.run([sys.executable, "-m", "compileall", "-q", *sources], check=True)
+        yield sources
 
 
 def show(seconds):

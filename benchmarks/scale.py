@@ -110,9 +110,9 @@ def sleeping(table):
         finally:
             seconds([PACECAR, "cancel", "last"], place)
     supervisor, agents = (100 * (now - then) / (ended - began) for then, now in zip(before, after, strict=True))
-    work = "100 sleeping tasks"
+    work, both = "100 sleeping tasks", supervisor + agents
     table.add(work, f"the supervisor uses {supervisor:.1f}% of a core", table.target("under 2%", supervisor < 2))
-    table.add(work, f"the 100 agents use {agents:.0f}% together", "")
+    table.add(work, f"with the 100 agents, {both:.1f}%", table.target("under 5%", both < 5))
 
 
 def main(only):

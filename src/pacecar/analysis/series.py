@@ -109,6 +109,18 @@ def flatten(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
 
 _KINDS = ("metrics", "progress", "params", "phase", "matched", "doubts", "rate_limited")
 _LABELS = GROUP_KEYS + NAME_KEYS
+_AS_THEY_ARE = ("params", "phases", "progress", "rate_limited", "ignored", "_labels")
+_LARGE = 1e300
+_DECODER = json.JSONDecoder()
+
+
+def _decode(line: bytes) -> Any:
+    """Do as `json.loads`, which is slow to guess an encoding and skip spaces."""
+    if line[:2] == b'{"' and line[-1:] == b"}":
+        value, end = _DECODER.raw_decode(text := line.decode(errors="surrogatepass"))
+        if end == len(text):
+            return value
+    return json.loads(line)
 
 
 def as_number(value: Any) -> float | None:
@@ -149,13 +161,31 @@ class Report:
         self._labels: dict[str, str] = {}  # like `ignored`, for text that named an entry and so deserves no warning
         self._unread: set[str] = set()  # the words of those lines
 
+    def facts(self) -> dict[str, Any]:
+        """Return all but the points, as JSON, for `restored`."""
+        return {name: getattr(self, name) for name in _AS_THEY_ARE} | {
+            "series": list(self.series),
+            "sets": [sorted(self._logged), sorted(self._unread)],
+            "lowest": list(self._lowest.items()),
+        }
+
+    @classmethod
+    def restored(cls, facts: dict[str, Any], by_rank: dict[int, dict[str, Series]]) -> Report:
+        report = cls()
+        vars(report).update({name: facts[name] for name in _AS_THEY_ARE})
+        report._logged, report._unread = map(set, facts["sets"])
+        report.by_rank, report._lowest = by_rank, {(kind, name): rank for (kind, name), rank in facts["lowest"]}
+        report.series = {name: by_rank[report._lowest["metric", name]][name] for name in facts["series"]}
+        return report
+
     def feed(self, data: bytes, seen: float | None = None) -> None:
         """Add lines of events. `seen` is when the agent read them, and dates the lines that have no time."""
         for line in data.splitlines():
             if not line.strip():
                 continue
             try:
-                self._take(json.loads(line), seen)
+                if not self._take_usual(event := _decode(line)):
+                    self._take(event, seen)
             except (ValueError, TypeError, AttributeError, RecursionError):
                 text = one_line(line.decode(errors="replace"), 60)
                 self.ignored.setdefault("", f"a line of PACECAR_EVENTS is not an event, and was ignored: {text}")
@@ -169,6 +199,22 @@ class Report:
     def set_progress(self, progress: dict[str, Any]) -> None:
         done, total, message = (progress.get(key) for key in ("done", "total", "message"))
         self.progress = {"done": _finite(done) or 0, "total": _finite(total), "message": one_line(str(message or ""))}
+
+    def _take_usual(self, event: dict[str, Any]) -> bool:
+        """Quickly take what most of a long run's events are: finite numbers of rank 0, for metrics that it has had."""
+        metrics, step, time = event.get("metrics"), event.get("step", ""), event.get("time")
+        usual_step = step is None or (type(step) is int and abs(step) < _LARGE)
+        if len(event) != 3 or type(metrics) is not dict or not usual_step or type(time) is not float:
+            return False
+        own = self.by_rank.get(0, {})
+        for name, value in metrics.items():
+            if not (type(value) in (float, int) and abs(value) < _LARGE and name in own and name in self._logged):
+                return False
+        if not 0 < time < _LARGE:
+            return False
+        for name, value in metrics.items():
+            own[name].add(value, step, time)
+        return True
 
     def _take(self, event: dict[str, Any], seen: float | None) -> None:
         self._rank = int(event.pop(ranks.KEY, 0))

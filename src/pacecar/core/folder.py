@@ -53,7 +53,8 @@ class Folder:
     @property
     def by_attempt(self) -> list[Path]:
         """The folders whose entries are named by task and attempt."""
-        return [self.path / name for name in ("outputs", "kept", "readings", "results", "segments", "unsent")]
+        names = ("outputs", "kept", "readings", "reports", "results", "segments", "unsent")
+        return [self.path / name for name in names]
 
     def name_of(self, path: Path) -> str:
         """Return the path relative to the folder, which also holds in a remote worker's copy."""
@@ -129,6 +130,10 @@ class Folder:
     def reading(self, task: int, attempt: int) -> Path:
         """Return the cache of what was read from an ended attempt's metric files."""
         return self.path / f"readings/{task}.{attempt}"
+
+    def report(self, task: int, attempt: int) -> Path:
+        """Return the cache of what was parsed of an attempt that reported much."""
+        return self.path / f"reports/{task}.{attempt}"
 
     def checkpoint(self, task: int) -> Path:
         return self.path / f"checkpoints/{task}"

@@ -15,7 +15,7 @@ TORCHRUN_DEFAULTS = {
     "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE": "[rank${rank}]:",
 }
 # An inner launcher's come first: one task of srun may start many ranks.
-_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
+_VARIABLES = (b"RANK", b"OMPI_COMM_WORLD_RANK", b"PMI_RANK", b"LOCAL_RANK", b"NODE_RANK", b"SLURM_PROCID")
 _MARK = re.compile(r"(?=\[)(?:\[node (\d{1,6}) \S{1,253}\] )?(?:\[rank(\d{1,6})\]:)?")
 _in_process_group: dict[int, int] = {}  # by pid, since the group forgets it when it is destroyed
 
@@ -27,8 +27,9 @@ def current() -> int:
         _in_process_group[os.getpid()] = distributed.get_rank()
     if _in_process_group and os.getpid() in _in_process_group:
         return _in_process_group[os.getpid()]
+    environment = getattr(os.environ, "_data", os.environb)  # a miss in os.environ costs more than the rest of a `log`
     for name in _VARIABLES:
-        if (rank := os.environ.get(name, "")).isdecimal() and (int(rank) or name != "LOCAL_RANK"):
+        if (rank := environment.get(name, b"")).isdigit() and (int(rank) or name != b"LOCAL_RANK"):
             return int(rank)
     return 0
 

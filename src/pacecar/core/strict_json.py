@@ -8,15 +8,17 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+_SCALARS, _MAPPINGS = (int, str), (dict, Mapping)  # built once, and with the quick check first
+
 
 def plain(value: Any, depth: int = 0) -> Any:
     """Convert a value to JSON data. A number that is not finite becomes "nan", "inf" or "-inf"; other objects, text."""
-    if value is None or isinstance(value, bool | int | str):
-        return value
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else str(float(value))
+    if value is None or isinstance(value, _SCALARS):
+        return value
     if depth < 20:
-        if isinstance(value, Mapping):
+        if isinstance(value, _MAPPINGS):
             return {str(key): plain(item, depth + 1) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [plain(item, depth + 1) for item in value]

@@ -130,7 +130,7 @@ class Evaluation:
         """
         if isinstance(self._source, list) or self._rescore is None:
             raise ConfigError(f"{self.name} was read from a file. To score it again, pass its samples to evaluate.")
-        _ = self.groups  # read now, while the batch still has these scores
+        _ = [group.index for group in self.groups]  # read now, while the batch still has these scores
         return self._rescore(self._source.rows or self._source.stored_rows(), score, options)
 
     def write(self, path: str | os.PathLike[str]) -> None:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import starmap
+from operator import eq
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
@@ -18,6 +20,8 @@ from pacecar.core.evals import Round
 from pacecar.evals.samples import SampleReader, ScoredSample, messages_of, revision_of, row_keys, sample_times
 from pacecar.store.batch_view import BatchView
 from pacecar.worker import invoke, pickling
+
+_FEW_ROWS = 2000
 
 
 @dataclass(repr=False)
@@ -50,6 +54,22 @@ class Sample:
     def __repr__(self) -> str:
         outcome = f"error={self.error!r}" if self.score is None else f"score={self.score:g}"
         return f"<Sample {self.sample} of row {self.index}: {outcome}>"
+
+
+class _UnreadSample(Sample):
+    """Becomes a `Sample` when anything is first asked of it, so that a list of many is a real list, and cheap."""
+
+    def __init__(self, read: Callable[[], None]) -> None:
+        self._read = read
+
+    def __getattribute__(self, name: str) -> Any:
+        object.__getattribute__(self, "_read")()
+        return getattr(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "_read":
+            object.__getattribute__(self, "_read")()
+        object.__setattr__(self, name, value)
 
 
 class About(TypedDict, total=False):
@@ -150,8 +170,33 @@ class GroupReader:
 
     def all(self) -> list[Group]:
         with self.view.lock:
-            groups = self.some([(one, row) for one in self._rounds for row in range(one.rows)])
-            return sorted(groups, key=lambda group: group.index)
+            rows = [(one, row) for one in self._rounds for row in range(one.rows)]
+            if not self._may_wait(rows):
+                return sorted(self.some(rows), key=lambda group: group.index)
+            counted = SampleReader(self.view.batch_state, self.view.endings).counted(rows)
+            return [self._unread_group(one, row) for one, row in counted]
+
+    def _may_wait(self, rows: list[tuple[Round, int]]) -> bool:
+        """Tell whether to read each row only when it is used.
+
+        A loop may delete its outputs before then, and rows that are stored by priority are slow to read one by one.
+        """
+        indexes = (self.view.inputs.params(one.first_row + row)["index"] for one, row in rows)
+        return len(rows) > _FEW_ROWS and self._rounds[0].step is None and all(starmap(eq, enumerate(indexes)))
+
+    def _unread_group(self, one: Round, row: int) -> Group:
+        def read() -> None:
+            with self.view.lock:
+                if not self.view.folder.header.exists():
+                    raise PacecarError(f"Batch {self.view.id} has been removed, with the samples that were not read.")
+                for unread, sample in zip(samples, next(self.some([(one, row)])), strict=True):
+                    object.__setattr__(unread, "__dict__", vars(sample))
+                    object.__setattr__(unread, "__class__", Sample)
+
+        samples = [_UnreadSample(read) for _ in range(one.samples)]
+        group = Group(samples)
+        group.key = self._keys[one.first_row + row - self._rounds[0].first_row]
+        return group
 
     def some(self, rows: list[tuple[Round, int]]) -> Iterator[Group]:
         view, reader = self.view, SampleReader(self.view.batch_state, self.view.endings)

@@ -8,18 +8,20 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Collection, Iterator
-from functools import lru_cache
-from typing import TYPE_CHECKING
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any
 
 from pacecar.analysis.series import Report
 from pacecar.core import checksums, journal, messages
 from pacecar.core.folder import Folder
 from pacecar.core.messages import EVENTS, PROGRESS, RUNNING, STDERR, STDOUT, Ending, Endings, Piece
 from pacecar.core.state import PASSED, Attempt
+from pacecar.store import report_cache
 
 if TYPE_CHECKING:
     from pacecar.store.batch_state import BatchState
 
+_WORTH_SAVING = 512 << 10  # bytes of events
 DROPPED = 0  # the kind of a piece that stands for output lost to the log limit
 
 
@@ -100,6 +102,15 @@ class PieceReader:
         if overflowed:
             yield from self._read_segments()
 
+    @property
+    def place(self) -> list[Any]:
+        """How far the journal has been read, as JSON."""
+        return [self._reader.offset if self._reader else 0, self._over, self.granted]
+
+    def go_to(self, attempt: Attempt, place: list[Any]) -> None:
+        offset, self._over, self.granted = place
+        self._reader = journal.Reader(self._folder.journal(attempt.worker), offset)
+
     def _read_segments(self) -> Iterator[Piece]:
         folder = self._folder.segments(self._task, self._number)
         for number in sorted(map(int, filter(str.isdigit, os.listdir(folder)))):
@@ -122,13 +133,31 @@ class ReportReader:
         self.pieces = PieceReader(folder, task, number, (EVENTS, PROGRESS, RUNNING))
         self.report = Report()
         self.startup: float | None = None
+        self._cache_of = partial(folder.report, task, number)
+        self._is_new = True
+        self._saved = self._unsaved = 0  # bytes of events
 
     def read(self, attempt: Attempt, ending: Ending | None) -> Report:
+        begin = ending.begin if ending else attempt.begin
+        source = [attempt.worker, begin]  # after a power cut, another attempt may get this number
+        if begin and self._is_new:
+            self._is_new = False
+            if os.access(path := self._cache_of(), os.F_OK) and (cached := report_cache.load(path, source)):
+                (place, self.startup, self._saved), self.report = cached
+                self.pieces.go_to(attempt, place)
+        self._parse(attempt, ending)
+        # While the attempt runs, each copy is a good deal longer than the last, so that saving stays cheap.
+        if self._unsaved > max(_WORTH_SAVING, 0 if ending else self._saved // 4) and begin:
+            self._saved, self._unsaved = self._saved + self._unsaved, 0
+            report_cache.save(self._cache_of(), source, [self.pieces.place, self.startup, self._saved], self.report)
+        return self.report
+
+    def _parse(self, attempt: Attempt, ending: Ending | None) -> None:
         for piece in self.pieces.read(attempt, ending):
             if piece.kind == EVENTS:
+                self._unsaved += len(piece.data)
                 self.report.feed(piece.data, piece.time)
             elif piece.kind == PROGRESS:
                 self.report.set_progress(json.loads(piece.data))
             else:
                 self.startup = json.loads(piece.data)
-        return self.report

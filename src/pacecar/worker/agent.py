@@ -217,6 +217,13 @@ class Agent:
         ):
             poll.register(fd, select.POLLIN)
         ready = {fd for fd, _ in poll.poll(1000 * max(0.0, min(longest, self._read_at - time.monotonic())))}
+        if not ready and (driver := self._driver) and not self._worker.outbox.owes_a_wakeup:
+            until = min(driver.quiet_until(), self._read_at)  # a whole step costs several times as much as this look
+            while not ready and (now := time.monotonic()) < until and not driver.has_new_events():
+                if now - self._stepped_at > SUSPENDED_SECONDS:  # which the next step must see
+                    break
+                self._stepped_at = now
+                ready = {fd for fd, _ in poll.poll(1000 * min(longest, until - now))}
         if self.signal_wakeup and self.signal_wakeup.socket.fileno() in ready:
             self.signal_wakeup.clear()
         return ready

@@ -38,7 +38,7 @@ def track(items: Iterable[T], total: float | None = None, message: str = "") -> 
 
 def log(metrics: Mapping[str, Any] | None = None, /, step: int | None = None, **more: Any) -> None:
     """Record metrics: numbers, NumPy scalars or 0-d tensors. Nested keys are joined with dots."""
-    if not isinstance(metrics, Mapping | None):
+    if not (type(metrics) is dict or metrics is None or isinstance(metrics, Mapping)):
         raise TypeError(f"pacecar.log takes a mapping, such as {{'loss': 0.3}}, not a {type(metrics).__name__}")
     reporter = CURRENT.get()
     if reporter.listening():

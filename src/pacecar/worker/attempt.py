@@ -205,6 +205,15 @@ class AttemptMonitor:
             attempt.capture.add_note(f"{job.signal} is due, but is held back until a process handles it")
         self._warn_at = now + 0.5
 
+    def next_due(self) -> float:
+        """Return when a sample or a limit is next due, unless the attempt shows a sign of life before that."""
+        attempt, job = self.attempt, self._job
+        if attempt.began is None or job.signal:
+            return 0.0
+        timeout = attempt.began + attempt.suspended + (job.timeout or math.inf)
+        stall = attempt.capture.active + (job.stall or math.inf)
+        return min(timeout, stall, self._sample_at, self._gpu_at if self._devices else math.inf)
+
     def broken_limit(self, now: float, child: Child | None) -> EndingDetail | None:
         """Return why the attempt must be stopped, or None."""
         attempt, job = self.attempt, self._job
@@ -224,8 +233,10 @@ class AttemptMonitor:
 
     def _sample_memory(self, now: float, child: Child) -> EndingDetail | None:
         limit = self._job.resources.memory
-        self._sample_at = now + min(0.5 if limit else 2.0, max(0.1, (now - self.attempt.granted) / 10))
-        members = child.sample()
+        members, age = child.sample(), now - self.attempt.granted
+        # The peak of a lone process is known exactly at its end.
+        pause = min(0.5, age / 10) if limit else min(2.0, age / 10) if len(members) > 1 else min(5.0, age / 4)
+        self._sample_at = now + max(0.1, pause)
         used = sum(process.memory for process in members)
         if len(members) > 1 and used > self.attempt.memory:  # forked processes share most of their pages
             used = _proportional_memory(members, b"Pss") or used

@@ -47,6 +47,9 @@ class EventsFile:
             self._offset = 0
         return size
 
+    def has_more(self) -> bool:
+        return os.lseek(self._fd, 0, os.SEEK_END) != self._offset
+
     def take(self, until: int) -> bytes:
         if until <= self._offset:
             return b""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
-import json
 import os
 import threading
 import time
@@ -16,6 +15,7 @@ from typing import Any
 
 from pacecar.core import ranks
 from pacecar.core.folder import Folder
+from pacecar.core.journal import to_json
 from pacecar.core.strict_json import plain
 from pacecar.worker.masking import Masker
 
@@ -54,12 +54,14 @@ class Reporter:
 
     def write(self, line: bytes) -> None:
         # Opened each time, so that it is right after a fork; one append, so that processes' lines do not mix.
-        with contextlib.suppress(FileNotFoundError, KeyError):  # it has outlived its task
+        try:
             fd = os.open(os.environ["PACECAR_EVENTS"], os.O_WRONLY | os.O_APPEND)
-            try:
-                os.write(fd, line)
-            finally:
-                os.close(fd)
+        except (FileNotFoundError, KeyError):  # it has outlived its task
+            return
+        try:
+            os.write(fd, line)
+        finally:
+            os.close(fd)
 
     def folders(self) -> tuple[Path, Path] | None:
         """Return the attempt's output folder and checkpoint folder, or None outside a task."""
@@ -97,7 +99,7 @@ class Reporter:
             event[ranks.KEY] = rank
         if secrets := os.environ.get("PACECAR_SECRETS"):  # the agent masks too, but only after the file has it
             event = _masker(*(os.environ.get(name, "") for name in secrets.split())).mask_values(event)
-        self.write(json.dumps(event, separators=(",", ":")).encode() + b"\n")
+        self.write(to_json(event) + b"\n")
 
     def progress(self, done: Any, total: Any, message: str) -> None:
         """Note progress, cheaply enough for an inner loop. The last value is always sent, if a little later."""

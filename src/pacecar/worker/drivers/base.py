@@ -17,6 +17,7 @@ from pacecar.worker.context import JobContext
 from pacecar.worker.runner_protocol import RunnerSetup
 
 _log = Logger(__name__)
+_QUIET_SECONDS = 4.0
 
 
 class Driver(ABC):
@@ -106,8 +107,20 @@ class Driver(ABC):
             return [], 0.05 if self.busy else 1.0
         if self.job.prunes and self.attempt and not self.child.ending:
             return self.child.fds(), min(0.1, max(0.01, (time.monotonic() - self.attempt.granted) / 50))
-        quiet = self.attempt and time.monotonic() - self.attempt.capture.active > 2.0  # only its events need a look
-        return self.child.fds(), 0.01 if self.child.ending else 0.2 if quiet else 0.1 if self.busy else 1.0
+        silent = time.monotonic() - self.attempt.capture.active if self.attempt else 0.0
+        look = min(0.5, max(0.1, silent / 20))  # output wakes us, and only its events need a look
+        return self.child.fds(), 0.01 if self.child.ending else look if self.busy else 1.0
+
+    def quiet_until(self) -> float:
+        """Return until when only new events, or a descriptor, can give `advance` or `enforce` anything to do."""
+        attempt, child, monitor = self.attempt, self.child, self._monitor
+        if not (attempt and child and monitor) or monitor.attempt is not attempt or child.ending or child.stopped:
+            return 0.0
+        quiet = time.monotonic() - attempt.capture.active > _QUIET_SECONDS
+        return monitor.next_due() if quiet and not (attempt.stopped or self.job.prunes) else 0.0
+
+    def has_new_events(self) -> bool:
+        return True
 
     def log_stop(self, task: int, why: EndingDetail) -> None:
         _log.debug("worker %s stops task %d: %s", self.worker.id, task, why.get("reason", "it was cancelled"))

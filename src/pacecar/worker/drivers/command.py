@@ -109,6 +109,9 @@ class CommandDriver(Driver):
     def holding(self) -> list[int]:
         return [self.attempt.task] if self.attempt else []
 
+    def has_new_events(self) -> bool:
+        return self._events.has_more()
+
     def stoppable(self) -> bool:
         return super().stoppable() or bool(self.attempt and self.attempt.began is None)
 

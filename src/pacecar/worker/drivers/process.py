@@ -135,6 +135,9 @@ class ProcessDriver(CallDriver):
             self._runner.grant(1)
         return count
 
+    def has_new_events(self) -> bool:
+        return self._events.has_more()
+
     def stoppable(self) -> bool:
         return self._last_result is None and super().stoppable()
 
