@@ -120,12 +120,11 @@ def _compare_evaluations(a: str, b: str, check: bool, as_json: bool) -> None:
 def _show_evaluations(first: Evaluation, second: Evaluation, comparison: Comparison) -> None:
     from pacecar.client.submit.functions import label_of
     from pacecar.evals import scores
+    from pacecar.evals.comparison import verdict
 
     sides = {"A": first, "B": second}
     arguments.print_table([label, side.name, scores.describe(side.metrics)] for label, side in sides.items())
-    low, high = comparison.interval
-    verdict = "B is better" if low > 0 else "B is worse" if high < 0 else "That is within the noise"
-    print(f"\nB - A: {comparison}\n{verdict}.")
+    print(f"\nB - A: {comparison}\n{verdict(comparison)}.")
     for title, pairs in (("Regressed", comparison.regressed), ("Improved", comparison.improved)):
         if pairs:
             print(f"\n{title}:")
