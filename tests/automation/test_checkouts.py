@@ -95,6 +95,21 @@ def test_other_ways_into_the_users_checkout(python, tmp_path, monkeypatch):
         assert refusal in cli("run", "--against", "main", status=2).stderr if refusal else values() == [[1, 22]]
 
 
+def test_a_build_that_writes_to_a_shared_file_is_refused_and_the_users_own_is_made_again():
+    job = {"run": 'echo "{\\"k\\": $(cat made)}" >$TEST_OUTPUT_JSON', "files": ["made"]}
+    suite(
+        json.dumps({"build": "cp source made", "jobs": {"a": job | {"gates": [{"metric": "k", "better": "higher"}]}}})
+    )
+    write(".gitignore", "made")
+    write("source", "100")
+    commit()
+    write("made", write("source", "50").read_text())
+    assert (
+        "made, which every checkout shares. Remove it from `files`" in cli("run", "--against", "main", status=2).stderr
+    )
+    assert Path("made").read_text() == "50"
+
+
 def test_compiled_code_needs_a_build_in_place(python):
     source = """
         #include <Python.h>

@@ -99,7 +99,7 @@ def test_with_no_network_the_batch_is_shown_as_last_seen_and_followed_again_late
     assert (seen["state"], seen["counts"]["running"]) == ("running", 1)
     assert "s ago. gpubox cannot be reached" in seen["warnings"][0]
     assert "1 running (this is as last seen, " in cli("ls").stdout
-    assert "gpubox cannot be reached" in cli("cancel", "last", status=3).stderr
+    assert "The cancel did not get through, so work goes on. gpubox cannot" in cli("cancel", "last", status=3).stderr
     host.mend()
     assert follower.communicate(timeout=60)[0] == "two\n"
     assert (status()["passed"], status()["warnings"]) == (True, [])
@@ -161,7 +161,7 @@ def test_a_cut_during_submission_leaves_one_batch_or_none(host, monkeypatch, req
 def test_a_name_from_the_host_cannot_leave_the_folder_that_was_asked_for(host, monkeypatch, home, name):
     batch = pacecar.map(abs, [1], pool="box")
     batch.wait()
-    reply = {"files": [[name, 0, 0, 0]], "links": []}
+    reply = {"files": [[name, 0, 0, 0, False]], "links": [], "is_folder": True}
     with monkeypatch.context() as patch:
         patch.setattr(connection.Connection, "exchange", lambda *given: (reply, b""))
         with pytest.raises(HostError, match="named a file that is not the batch's"):

@@ -1,5 +1,6 @@
 """Batches that live on a real SSH host, as their user sees them from a laptop."""
 
+import json
 import os
 import sys
 from pathlib import Path
@@ -145,7 +146,7 @@ def test_outputs_and_large_results_come_only_when_asked_for(host):
     def task(size):
         (folder := pacecar.output_dir() / "deep").mkdir()
         (folder / "model.bin").write_bytes(os.urandom(size))
-        (folder / "empty").touch()
+        (folder / "empty").touch(0o755)
         (folder / "best.bin").symlink_to("model.bin")
         (folder / "passwords").symlink_to("/etc/passwd")
         (pacecar.checkpoint_dir() / "step").write_text("7")
@@ -165,6 +166,8 @@ def test_outputs_and_large_results_come_only_when_asked_for(host):
         "best.bin": there,
         "empty": b"",
     }
+    assert os.access(folder / "empty", os.X_OK)
+    assert host.traffic()[1] - before < 11_500_000
     assert (batch[0].checkpoint_dir / "step").read_text() == "7"
     host.cut()
     assert batch[0].output_dir == folder.parent
@@ -214,7 +217,11 @@ def test_history_has_the_runs_and_what_is_accepted_here_counts_there(host):
             pool: box
             gates: [{metric: speed, better: higher, min_history: 3}]
     """)
-    for speed in (100, 101, 99):
+    write("speed", "100")
+    commit()
+    cli("run", "--pool", "local")
+    assert "by its own history, which has 0 of its 1 runs" in cli("run").stderr
+    for speed in (101, 99):
         write("speed", str(speed))
         commit()
         cli("run")
@@ -227,6 +234,21 @@ def test_history_has_the_runs_and_what_is_accepted_here_counts_there(host):
     assert tasks()["bench"]["gates"][0]["status"] == "pass"
     cli("accept", "--undo", "work", "bench")
     cli("run", status=1)
+
+
+@pytest.mark.parametrize("folder", ["src", "."])
+def test_the_projects_own_code_outranks_an_old_copy_that_is_installed_there(host, folder):
+    write(host.path("old/mylib.py"), "SPEED = 100")
+    run = "mkdir away; cd away; python -c 'import mylib, pacecar; pacecar.log(speed=mylib.SPEED)'"
+    job = {"run": f"export PYTHONPATH=$PYTHONPATH:~/old; {run}".replace("mkdir", "mkdir -p"), "pool": "box"}
+    suite(json.dumps({"jobs": {"a": job | {"gates": [{"metric": "speed", "better": "higher"}]}}}))
+    write("pyproject.toml", "")
+    write(f"{folder}/mylib.py", "SPEED = 80")
+    commit()
+    write(f"{folder}/mylib.py", "SPEED = 40")
+    assert "-50.0%" in cli("run", "--against", "main", "--repeat", 8, status=1).stdout
+    (Path("scripts")).mkdir()
+    assert "and not the rest of the project" in cli("run", "--pool", "box", "--", "true", cwd="scripts").stderr
 
 
 def test_a_second_submission_sends_only_what_changed(host):

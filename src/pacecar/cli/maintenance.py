@@ -14,6 +14,12 @@ if TYPE_CHECKING:
     from pacecar.core.folder import Folder
 
 
+def _on_host(folder: Folder) -> str:
+    from pacecar.store.batch_view import mirror_of
+
+    return f" here, and all its files on {mirror.host.name}" if (mirror := mirror_of(folder)) else ""
+
+
 class _HistoryKeeper:
     """Sees that history has each batch that is about to be deleted. With `check`, it also makes sure of the file."""
 
@@ -54,6 +60,7 @@ def rm(batch: tuple[str, ...], force: bool, copy_only: bool, as_json: bool) -> N
     from pacecar.client.submit import control
 
     for view in {view.id: view for view in map(arguments.open_batch, batch)}.values():
+        there = _on_host(view.folder)
         if copy_only and not view.mirror:
             raise ConfigError(f"Batch {view.name} ({view.id}) is on no host, so this is its only copy.")
         try:
@@ -67,7 +74,7 @@ def rm(batch: tuple[str, ...], force: bool, copy_only: bool, as_json: bool) -> N
         if as_json:
             arguments.print_json({"id": view.id, "name": view.name})
         else:
-            print(f"Removed {view.name} ({view.id}).")
+            print(f"Removed {view.name} ({view.id}){'' if copy_only else there}.")
 
 
 @click.command()
@@ -98,7 +105,7 @@ def gc(older_than: str, keep: int, dry_run: bool, as_json: bool) -> None:
         if name and not dry_run and (problem := keeper.record(folder)):
             arguments.note(f"pacecar: {name} ({folder.id}) is kept until history has it. {problem}")
             continue
-        size = control.size_of(folder.path)
+        size, there = control.size_of(folder.path), _on_host(folder) if name else ""
         try:
             if not dry_run:
                 control.delete_folder(folder)
@@ -108,7 +115,7 @@ def gc(older_than: str, keep: int, dry_run: bool, as_json: bool) -> None:
         freed += size
         removed.append({"id": folder.id, "name": name, "size": size})
         if not as_json:
-            print(f"{folder.id}  {name or '(never started)'}  {show_size(size)}")
+            print(f"{folder.id}  {name or '(never started)'}  {show_size(size)}{there}")
     if as_json:
         arguments.print_json({"removed": removed, "size": freed, "dry_run": dry_run})
     else:

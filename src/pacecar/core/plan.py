@@ -10,7 +10,7 @@ import os
 import re
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from operator import attrgetter
@@ -310,6 +310,7 @@ class Plan:
     pools: dict[str, Pool]
     root: str  # the working folder, whose commit is recorded and of which a snapshot is made
     snapshot: str | None = None  # its archive
+    import_paths: dict[str, list[str]] = field(default_factory=dict)  # on a host, by job: the project's own code
     blocks: list[Block] = field(default_factory=list)
     rounds: list[Round] = field(default_factory=list)  # of an evaluation. Round N has jobs 2N and 2N + 1
     eval_config: EvalConfig | None = None
@@ -561,6 +562,7 @@ class JobSpec(NamedTuple):
     needs: str | None  # the folder of links to the outputs that the job needs
     library: str | None  # a folder from which a command can import pacecar
     bring: list[tuple[str, str]]  # for a remote worker: a file of the batch folder, and where to put it
+    import_path: Sequence[str] = ()  # folders of the snapshot, which come before what is installed
     environments: str | None = None  # the folder in which environments are built; None for one of the machine's own
 
     def to_json(self) -> dict[str, Any]:

@@ -25,6 +25,11 @@ def of_name(history: History, name: str) -> Rows:
         }
 
 
+def count_batches(history: History, name: str) -> int:
+    query = sa.select(sa.func.count()).select_from(schema.batches).filter_by(name=name, official=True)
+    return history.fetch(int, query)[0]
+
+
 def replace(history: History, sender: str, name: str, rows: Rows) -> None:
     """Replace the decisions that came from this sender before, so that an undo travels too."""
     mark = f" (from {sender})"

@@ -251,6 +251,8 @@ class BatchView:
         return "the process that ran it has ended" if owner.inline else "its supervisor has died"
 
     def resume_hint(self) -> str:
+        if self.mirror and self.mirror.is_gone:
+            return f"Delete its copy here with `pacecar rm {self.id}`"
         if self.plan.inline:
             return f"Submit it again with name={self.name!r} and resume=True"
         return f"Continue it with `pacecar resume {self.id}`"

@@ -41,16 +41,16 @@ def for_job(batch: BatchState, inputs: Inputs, job: Job, engine: Engine) -> JobS
     plan, folder = batch.plan, batch.folder
     remote = not engine.shares_files(engine.pool)
     bring, needs, env = [], None, {}
+    copy_name = folder.name_of(folder.snapshot(plan.snapshot or ""))
     job = replace(job, environment=_environment(plan, job, engine))
 
     if job.needs:
         needs = folder.name_of(_needs_folder(batch, inputs, job))
         bring += [(folder.name_of(folder.transfer(_needs_archive(batch, job))), needs)] if remote else []
     if plan.snapshot and (remote or plan.in_snapshot(job)):
-        copy = folder.snapshot(plan.snapshot)
-        bring.append((folder.name_of(folder.submitted(plan.snapshot)), folder.name_of(copy)))
+        bring.append((folder.name_of(folder.submitted(plan.snapshot)), copy_name))
         others = [BUNDLED_PACKAGES] if remote else [] if plan.host or not job.call else job.call.path
-        job = _moved(job, plan.root, folder.name_of(copy), others)
+        job = _moved(job, plan.root, copy_name, others)
     if job.call and job.call.function:
         bring.append((function := folder.name_of(folder.submitted(job.call.function)), function))
     if job.call and (plan.host or job.environment):
@@ -75,6 +75,7 @@ def for_job(batch: BatchState, inputs: Inputs, job: Job, engine: Engine) -> JobS
         needs=needs,
         library=str(_library(processes.PACKAGE)) if job.command is not None and not remote else None,
         bring=bring,
+        import_path=[os.path.join(copy_name, entry) for entry in plan.import_paths.get(job.name, ())],
         environments=None if remote else str(home.home() / "environments"),
     )
 

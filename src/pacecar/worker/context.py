@@ -102,6 +102,8 @@ class JobContext:
             env[trackers.RESUME] = "1"
         if spec.needs:
             env["PACECAR_NEEDS_DIR"] = os.path.join(root, spec.needs)
+        if own := [os.path.normpath(os.path.join(root, entry)) for entry in spec.import_path]:
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, [*own, env.get("PYTHONPATH")]))
         if job.command is not None:
             # Both last, as fallbacks: a script can import pacecar, and `python` exists, whatever is activated.
             library = spec.library or str(processes.PACKAGE.parent)

@@ -69,6 +69,7 @@ class Sides:
         if build:
             checkout.refuse_shared_install(build, self.branch.plan)
             own.build(build, root)
+            checkout.refuse_overwrite(build, self.branch.plan)
         if self.base:
             plan = replace(self.base.plan, jobs=[replace(job, gates=[]) for job in self.base.plan.jobs])
             self.base.plan = checkout.adopt(replace(plan, batch_gates=[], max_failures=None), bool(build))
@@ -78,13 +79,9 @@ class Sides:
     @contextlib.contextmanager
     def guarding_the_branch(self) -> Iterator[None]:
         """Raise if the base, which runs inside the block, changes what the working tree's runs would use."""
-        before = self._checkout.shared_files()
         yield
         self._checkout.refuse_shared_install(None, self.branch.plan)
-        after = self._checkout.shared_files()
-        if written := next((path for path, when in before.items() if after.get(path) != when), None):
-            fix = "`files` is for what jobs only read. Pass results on in $PACECAR_OUTPUT_DIR"
-            raise ConfigError(f"The base has overwritten your {written}, which both sides share. {fix}.")
+        self._checkout.refuse_overwrite(None, self.branch.plan)
 
     def _compile_base(self, suite: Suite, path: Path) -> Submission | None:
         """The base runs its own commands, but on today's pools, and is measured as today's suite says."""

@@ -140,6 +140,7 @@ class Bisection:
             if self._build:
                 checkout.build(self._build, self._root)
                 checkout.refuse_shared_install(self._build, self._today)
+                checkout.refuse_overwrite(self._build, self._today)
             submission = self._compile(str(checkout.own(self._root)))
             submission.plan = checkout.adopt(submission.plan, bool(self._build))
             start.check(submission.plan)

@@ -12,6 +12,7 @@ from pathlib import Path
 from pacecar.automation.checkouts import pythons
 from pacecar.automation.checkouts.git import Repository
 from pacecar.automation.checkouts.pythons import Imports, Package
+from pacecar.client.submit import snapshot
 from pacecar.core import archives
 from pacecar.core.errors import ConfigError
 from pacecar.core.plan import Command, Job, Plan
@@ -31,6 +32,7 @@ class Checkout:
         self._repository, self._top, self.path = repository, repository.top, Path(os.path.realpath(path))
         self._asked: dict[tuple[str, str], Imports] = {}
         self._linked: list[Path] = []
+        self._written: dict[Path, int] = {}  # when each linked file was, as it was linked
 
     def own(self, path: str | Path) -> Path:
         """Return this checkout's counterpart of a path in the user's. Any other path stays as it is."""
@@ -44,6 +46,11 @@ class Checkout:
 
     def link_untracked_files(self, today: Plan, built: bool) -> None:
         """Link in what git does not have of the jobs' `files`, and the virtual environments that they name."""
+        if built and today.host:
+            fix = "Build in the job's own command, or in a job that it needs"
+            raise ConfigError(
+                f"`build` runs on this machine, and what it makes does not go to {today.host.name}. {fix}."
+            )
         for job in today.jobs:
             named = [] if built else pythons.environments(_script(job), job.cwd)
             listed = [Path(os.path.normpath(Path(job.cwd, name))) for name in job.files]
@@ -51,6 +58,7 @@ class Checkout:
                 # uv would install this checkout into a linked environment. Without one it makes its own.
                 if not (_is_venv(path) and any(_UV.search(_script(other)) for other in today.jobs)):
                     self._link(path)
+        self._written = self._shared_files()
 
     def _link(self, path: Path) -> None:
         if not os.path.lexists(link := self.path / path.relative_to(self._top)):
@@ -62,8 +70,18 @@ class Checkout:
                 if inside != path and "__pycache__" not in inside.parts:
                     self._link(inside)
 
-    def shared_files(self) -> dict[Path, int]:
-        """Return when each linked file was last written."""
+    def refuse_overwrite(self, build: Command | None, today: Plan) -> None:
+        """Raise if a linked file has been written, by `build` or else by a job."""
+        now = self._shared_files()
+        if not (written := next((path for path, when in self._written.items() if now.get(path) != when), None)):
+            return
+        if build:  # so that the user's own is as it was
+            Checkout(self._repository, self._top).build(build, today.root)
+            raise ConfigError(f"`build` writes {written}, which every checkout shares. Remove it from `files`.")
+        fix = "`files` is for what jobs only read. Pass results on in $PACECAR_OUTPUT_DIR"
+        raise ConfigError(f"The base has overwritten your {written}, which both sides share. {fix}.")
+
+    def _shared_files(self) -> dict[Path, int]:
         files = (file for path in self._linked for file, _ in archives.walk(path, "") if file.is_file())
         return {file: file.stat().st_mtime_ns for file in files if "__pycache__" not in file.parts}
 
@@ -90,7 +108,7 @@ class Checkout:
     def adopt(self, plan: Plan, built: bool) -> Plan:
         """Return the plan with its jobs' folders and import paths in this checkout."""
         jobs = [job if plan.host or is_remote(plan, job) else self._adopt(job, built) for job in plan.jobs]
-        return replace(plan, jobs=jobs)
+        return replace(plan, jobs=jobs, import_paths=snapshot.import_paths(plan, self.own))
 
     def _adopt(self, job: Job, built: bool) -> Job:
         script = _script(job)

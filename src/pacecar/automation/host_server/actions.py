@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import json
 import os
 import shutil
+import sys
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -60,6 +62,10 @@ class Actions:
             fix = "List it under `secrets`, or export it in your login profile there"
             if parsed.database and parsed.needs_history and parsed.database != database_url.shown():
                 raise ConfigError(f"its gates and alerts need PACECAR_DB to be {parsed.database} there too. {fix}.")
+            for module in ["optuna"] * bool(parsed.searches) + ["sqlalchemy", "numpy"]:
+                if not importlib.util.find_spec(module):
+                    install = f"pacecar doctor --pool {next(iter(parsed.pools))} --install"
+                    raise ConfigError(f"{sys.executable} lacks {module}. To add it, run: {install}")
             for name in (name for name in needed if name not in os.environ):
                 raise ConfigError(f"its alerts need {name}, which is not set there. {fix}.")
 
@@ -106,11 +112,13 @@ class Actions:
             store.assemble(lists, folder_of(batch).submitted(name))
             store.clear()
 
-    def store_decisions(self, sender: str, name: str, rows: dict[str, list[dict[str, Any]]]) -> None:
+    def store_decisions(self, sender: str, name: str, rows: dict[str, list[dict[str, Any]]]) -> int:
+        """Return how many batches of the name this history has."""
         from pacecar.history import database, decisions
 
         with database.connected() as history:
             decisions.replace(history, sender, name, rows)
+            return decisions.count_batches(history, name)
 
     def start(self, batch: str, header: str, plan: dict[str, Any] | None, secrets: dict[str, str]) -> None:
         """Store a revision, if one is given, and start a supervisor. This goes on if the connection is cut."""

@@ -48,7 +48,8 @@ def _entries(folder: Folder, paths: Iterator[Path]) -> Iterator[Entry]:
             nfs.refresh(path)
         with contextlib.suppress(OSError):
             if stat.S_ISREG((found := path.stat()).st_mode):
-                yield Entry(folder.name_of(path), found.st_size, found.st_mtime_ns, found.st_ino)
+                version = found.st_size, found.st_mtime_ns, found.st_ino
+                yield Entry(folder.name_of(path), *version, bool(found.st_mode & stat.S_IXUSR))
 
 
 class Files:
@@ -96,7 +97,7 @@ class Files:
         """List the files at or under a path. A link is followed only as far as it stays in the batch's folder."""
         folder = folder_of(batch)
         if not home.is_batch(folder):
-            raise PacecarError(f"batch {batch} has been deleted.")
+            raise PacecarError(f"batch {batch} has been deleted there. To delete the copy, run: pacecar rm {batch}")
         nfs.refresh((folder.path / top).parent)
         real, links = folder.path.resolve(), []
 
@@ -106,7 +107,7 @@ class Files:
             return inside
 
         paths = (path for path, _ in archives.walk(folder.path / top, top, follow=is_inside))
-        return {"files": list(_entries(folder, paths)), "links": links}
+        return {"files": list(_entries(folder, paths)), "links": links, "is_folder": (folder.path / top).is_dir()}
 
     def read(self, batch: str, spans: list[tuple[str, int, int, int]]) -> bytes:
         """Return parts of files. That of a file which is gone, or is another one by now, is empty."""

@@ -14,13 +14,16 @@ class PlainDisplay:
         self._tracker, self._view = tracker, tracker.view
         self._began = time.monotonic()
         self._due = self._began + 5
-        self._printed = False
+        self._printed = self._was_stale = False
         tracker.time_left()  # starts measuring the pace
 
     def update(self) -> None:
         tracker, view = self._tracker, self._view
         for _, line in tracker.new_failures():
             self._print(line)
+        if view.staleness and not self._was_stale:
+            self._print(view.staleness)
+        self._was_stale = view.staleness is not None
         if (now := time.monotonic()) < self._due or tracker.finished() == tracker.total():
             return
         self._due = now + min(300.0, max(15.0, (now - self._began) / 4))

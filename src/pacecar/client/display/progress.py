@@ -96,14 +96,14 @@ class ProgressTracker:
         self._moving = True
         since, gained = now - self._first[0], work - self._first[1]
         left = (self.total() - work) * since / gained if gained else 0
-        known = left > 0 and since > 1.5 and not self.view.state.held
+        known = left > 0 and since > 1.5 and not (self.view.state.held or self.view.staleness)
         return f"~{show_duration(max(1, round(left)))} left" if known else ""
 
     def waiting_reason(self) -> str:
         """Return why nothing is running, or nothing if a task is."""
         state = self.view.state
         if stale := self.view.staleness:
-            return stale
+            return stale.partition(". ")[0]  # the summary's warning says why
         if state.cancelled:
             return "cancelling"
         if self.view.phase() == "held":

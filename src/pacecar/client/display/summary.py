@@ -156,7 +156,7 @@ def _next_steps(view: BatchView) -> list[tuple[str, str]]:
         steps.append((f"pacecar best {view.id}", "the best trial's params; with --path, its output folder"))
     elif view.plan.inline and (view.orphaned or (view.ended and state.any(FAILED, CANCELLED))):
         steps.append((f"name={view.name!r}, resume=True", "submit it again with these to run the rest"))
-    elif view.orphaned or (view.ended and state.cancelled):
+    elif (view.orphaned or (view.ended and state.cancelled)) and not (view.mirror and view.mirror.is_gone):
         steps.append((f"pacecar resume {view.id}", "keep what has finished, and run the rest"))
     elif view.ended and state.any(FAILED, CANCELLED):
         if retry_may_help := not _only_metrics_are_missing(view):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import io
 import zipfile
-from importlib import metadata
+from importlib import metadata, util
 
 from pacecar.core import processes
 from pacecar.core.errors import HostError, PacecarError
@@ -13,9 +13,11 @@ from pacecar.core.plan import Host
 from pacecar.store.hosts import connection, ssh, wire
 
 _TIMEOUT_SECONDS = 1800.0
+# The host gets those of these extras that this machine has.
+_EXTRAS = {"search": "optuna", "notify": "apprise", "postgres": "psycopg", "llm": "aiohttp"}
 _BESIDE = ("pytest_pacecar.py", "hydra_plugins/pacecar_launcher")
 
-# The second install brings the dependencies, which the first leaves out so as not to reinstall the user's own.
+# The second install replaces a pacecar that has the same version number, and leaves the user's other packages alone.
 _CODE = """
 import base64, json, os, shutil, subprocess, sys, tempfile
 def run(*command):
@@ -38,8 +40,8 @@ try:
         wheel = os.path.join(folder, {name})
         with open(wheel, "wb") as file:
             file.write(base64.b64decode({wheel}))
+        run(*(install + [wheel + {extras}]))
         run(*(install + ["--force-reinstall", "--no-deps", wheel]))
-        run(*(install + [wheel + "[uv]"]))
 except Exception as error:
     facts["problem"] = str(error)
 facts["executable"] = python
@@ -52,7 +54,10 @@ def install(host: Host) -> str:
     name, data = wheel()
     venv = None if host.python else f"{host.home}/venv"
     encoded = repr(base64.b64encode(data).decode())
-    code = _CODE.format(venv=ascii(venv), name=repr(name), wheel=encoded, greeting=wire.GREETING.decode())
+    extras = repr(f"[{','.join(['uv', *(extra for extra, module in _EXTRAS.items() if util.find_spec(module))])}]")
+    code = _CODE.format(
+        venv=ascii(venv), name=repr(name), wheel=encoded, extras=extras, greeting=wire.GREETING.decode()
+    )
     (session := ssh.Session(host, code, 60.0, prompt=True, start_seconds=_TIMEOUT_SECONDS)).close()
     connection.close_all()  # their servers are of the old version
     python = str(session.greeting["executable"])

@@ -8,13 +8,15 @@ from dataclasses import asdict
 
 from pacecar.client.hosts import blocks
 from pacecar.core import journal, plan
-from pacecar.core.errors import ConfigError, HostError
+from pacecar.core.errors import ConfigError, HostError, warn
 from pacecar.core.folder import Folder
 from pacecar.core.plan import Host, Plan, Pool
 from pacecar.engines.registry import engine_class
 from pacecar.store import home
 from pacecar.store.hosts import connection, mirror, transfer
 from pacecar.store.hosts.connection import Connection
+
+_SETTLED_RUNS = 10  # by then the host's own baseline has been learnt
 
 
 def host_of(pools: dict[str, Pool]) -> Host:
@@ -119,5 +121,8 @@ def _send_decisions(link: Connection, name: str) -> None:
     from pacecar.history import database, decisions
 
     with database.connected() as history:
-        rows = decisions.of_name(history, name)
-    link.ask("store_decisions", sender=os.uname().nodename, name=name, rows=rows)
+        rows, here = decisions.of_name(history, name), decisions.count_batches(history, name)
+    there = link.ask("store_decisions", sender=os.uname().nodename, name=name, rows=rows)
+    if there < min(here, _SETTLED_RUNS):
+        fix = "To bring the others, run `pacecar export` here, and `pacecar import` there"
+        warn(f"{link.host.name} judges {name} by its own history, which has {there} of its {here} runs. {fix}.")

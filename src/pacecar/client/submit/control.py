@@ -17,7 +17,7 @@ from pacecar.client.submit.config import Config
 from pacecar.client.submit.options import TaskOptions
 from pacecar.core import code_digests, ranges
 from pacecar.core.debug_log import Logger
-from pacecar.core.errors import ConfigError, PacecarError, warn
+from pacecar.core.errors import ConfigError, HostError, PacecarError, warn
 from pacecar.core.folder import Folder
 from pacecar.core.plan import Override, Plan, Pool
 from pacecar.core.ranges import Ranges
@@ -47,7 +47,11 @@ def request(view: BatchView, action: requests.Action, tasks: list[int] | None) -
     if view.ended:
         return True
     if view.mirror:
-        applied = view.mirror.ask("request", action=action, ids=ids)
+        try:
+            applied = view.mirror.ask("request", action=action, ids=ids)
+        except HostError as error:
+            again = f"When it can be reached, run `pacecar {action}` for batch {view.id} again"
+            raise HostError(f"The {action} did not get through, so {view.name} goes on. {error} {again}.") from None
         view.refresh(insist=True)
         return bool(applied)
     with start.writing():
@@ -136,6 +140,8 @@ def repeat(view: BatchView, tasks: list[int], env: dict[str, str]) -> None:
 def resume(view: BatchView) -> bool:
     """Give an orphaned batch a supervisor, or reopen a cancelled one. Return False if it needs neither."""
     view.refresh(insist=True)
+    if view.mirror and view.mirror.is_gone:
+        raise ConfigError(view.orphan_message())
     if view.phase() == "cancelled":
         _revise(view, _resumable_plan(view), ranges.where(view.state.codes, (CANCELLED, SKIPPED)))
     elif view.orphaned or (view.ended and view.lost_passes()):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import re
 import subprocess
-from collections.abc import Container, Iterator
+import sys
+from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
 _SECRETS = re.compile(r"\.env(\.(?!example|sample|template).+)?|\.envrc|\.netrc")
-_NEVER = ("__pycache__", ".git")
+_NEVER = {"__pycache__", ".git"}
 
 
 def _snapshot_jobs(plan: Plan) -> list[Job]:
@@ -38,6 +39,36 @@ def check(plan: Plan) -> None:
                     f"{job.name}: {os.path.normpath(path)} is outside {plan.root}, so it cannot be in the snapshot "
                     "that the job runs in. Put a link to it inside, and name that."
                 )
+
+
+def import_paths(plan: Plan, own: Callable[[str], Path] = Path) -> dict[str, list[str]]:
+    """Return for each job of a hosted batch the folders that hold the project's code, relative to the working folder.
+
+    The host may have an old copy of the project installed. `own` maps a path of the user's to another checkout's.
+    """
+    if not plan.host:
+        return {}
+    root = Path(os.path.realpath(plan.root))
+    layout = [root / "src" if (root / "src").is_dir() else root] if _is_project(root) else []
+    installed = [own(entry) for entry in sys.path[1:] if os.path.isabs(entry) and "-packages" not in entry]
+    paths = {}
+    for job in plan.variants():
+        given = [own(os.path.join(job.cwd, one)) for one in job.env.get("PYTHONPATH", "").split(os.pathsep) if one]
+        real = (Path(os.path.realpath(path)) for path in (*given, *installed, *layout))
+        paths[job.name] = [*dict.fromkeys(os.path.relpath(path, root) for path in real if path.is_relative_to(root))]
+    return paths
+
+
+def _is_project(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in ("pyproject.toml", "setup.py"))
+
+
+def _warn_of_project_above(plan: Plan) -> None:
+    root = Path(plan.root)
+    above = (parent for parent in root.parents if _is_project(parent) and (parent / ".git").exists())
+    if plan.host and not _is_project(root) and (project := next(above, None)):
+        fix = "If tasks import it, submit from there, with the suite file there too"
+        warn(f"Only {root} goes to {plan.host.name}, and not the rest of the project in {project}. {fix}.")
 
 
 def add(folder: Folder, plan: Plan) -> Plan:
@@ -57,17 +88,21 @@ def add(folder: Folder, plan: Plan) -> Plan:
                 entries[os.path.join(OUTSIDE_MODULES, path.relative_to(beside))] = path
     if unreadable := [path for path in entries.values() if not archives.is_readable(path)]:
         raise ConfigError(f"files: {unreadable[0]} cannot be read. Make it readable, or leave it out.")
-    entries |= dict(_within_limit(root, plan.limits.snapshot, entries))
+    entered = {part for job in jobs for cwd in [Path(job.cwd).relative_to(root)] for part in (cwd, *cwd.parents)}
+    entries |= dict(_within_limit(root, plan.limits.snapshot, entries, entered))
     name = plans.new_name("zip")
     archives.pack(folder.submitted(name), ((path, inside) for inside, path in entries.items() if inside != "."))
     journal.sync_path(folder.submitted(name))
-    return replace(plan, snapshot=name)
+    _warn_of_project_above(plan)
+    return replace(plan, snapshot=name, import_paths=plan.import_paths or import_paths(plan))
 
 
-def _within_limit(root: Path, limit: int, listed: Container[str]) -> Iterator[tuple[str, Path]]:
+def _within_limit(
+    root: Path, limit: int, listed: Container[str], entered: Container[Path]
+) -> Iterator[tuple[str, Path]]:
     sizes: dict[str, int] = {}
     total = 0
-    for name, tracked in _not_ignored(root, listed):
+    for name, tracked in _not_ignored(root, listed, entered):
         if not os.path.isfile(path := root / name):
             continue
         if not os.access(path, os.R_OK):
@@ -88,15 +123,19 @@ def _within_limit(root: Path, limit: int, listed: Container[str]) -> Iterator[tu
         yield name, path
 
 
-def _not_ignored(root: Path, listed: Container[str] = ()) -> Iterator[tuple[str, bool]]:
-    """Yield the files that git does not ignore, each with whether git tracks it. Virtual environments are left out."""
+def _not_ignored(root: Path, listed: Container[str] = (), entered: Container[Path] = ()) -> Iterator[tuple[str, bool]]:
+    """Yield the files that git does not ignore, each with whether git tracks it. Virtual environments are left out.
+
+    A link is followed if it is `entered` on the way to a job's folder.
+    """
     tracked = _listed_by_git(root) or dict.fromkeys(_listed_without_git(root, "", []), False)
     environments = {os.path.dirname(name) for name in tracked if name.endswith("/pyvenv.cfg")}
     left_out = tuple(f"{folder}/" for folder in (*environments, os.path.relpath(home.home(), root)))
     for name in tracked:
-        if name in listed or name.startswith(left_out) or any(part in _NEVER for part in name.split("/")):
+        followed = Path(name) in entered
+        if (name in listed and not followed) or name.startswith(left_out) or not _NEVER.isdisjoint(name.split("/")):
             continue
-        if (root / name).is_dir() and not (root / name).is_symlink():  # a submodule, or a repository inside
+        if (root / name).is_dir() and (followed or not (root / name).is_symlink()):  # such as a submodule
             yield from ((os.path.join(name, inner), known) for inner, known in _not_ignored(root / name))
         elif (root / name).is_dir():  # a link
             target = os.path.relpath((root / name).resolve(), root.resolve()) + "/"

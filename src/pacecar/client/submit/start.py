@@ -135,6 +135,8 @@ def find_earlier(name: str, named: bool, resume: bool, oneshot: bool = False) ->
         with contextlib.suppress(NeverStarted):
             if (view := BatchView(header)).plan.oneshot == oneshot or not resume:
                 view.refresh(insist=resume)
+                if view.mirror and view.mirror.is_gone:
+                    continue
                 return view
     return None
 

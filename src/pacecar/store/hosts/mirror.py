@@ -30,6 +30,7 @@ from pacecar.store.hosts.wire import Entry
 _JOURNALS = re.compile(r"ledgers/\d+\.journal|workers/[\w-]+\.journal|segments/\d+\.\d+/\d+|plans/(?!\d+\.json)[\w.]+")
 _OTHERS = re.compile(r"packages\.json|plans/\d+\.json|(readings|results)/\d+\.\d+(\.pickle|\.messages)?")
 _PAUSE_SECONDS = 0.2
+_DELETED = "has been deleted"
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,10 @@ class Mirror:
             return connection.to(self.host).exchange(request, arguments | {"batch": self.folder.id}, b"", False)[1]
         except HostError:
             return None
+
+    @property
+    def is_gone(self) -> bool:
+        return (self.seen.orphaned or "").endswith(_DELETED)
 
     @property
     def staleness(self) -> str | None:
@@ -135,13 +140,20 @@ class Mirror:
         """Return the host's files at or under a path, and the links there that lead out of the batch's folder."""
         link, top = connection.to(self.host), self.folder.name_of(path)
         found, _ = link.exchange("files", {"batch": self.folder.id, "top": top}, b"", patient)
+        if found["is_folder"] and patient:  # even if it is empty
+            path.mkdir(parents=True, exist_ok=True)
         return transfer.entries(link, found["files"], lambda name: f"{name}/".startswith(f"{top}/")), found["links"]
 
     def _download(self, top: str) -> list[str]:
         for _ in range(3):  # a running task may replace a file under us
             listed, links = self.files(self.folder.path / top, patient=True)
             wanted = [entry for entry in listed if not transfer.is_current(self.folder, entry)]
-            if not transfer.download(connection.to(self.host), self.folder, wanted, True, lambda name: False):
+            firsts = {entry[1:]: entry for entry in reversed(wanted)}  # `last.ckpt` is often a link to another
+            if not transfer.download(connection.to(self.host), self.folder, [*firsts.values()], True, lambda _: False):
+                for entry in (entry for entry in wanted if firsts[entry[1:]] is not entry):
+                    (path := self.folder.path / entry.name).parent.mkdir(parents=True, exist_ok=True)
+                    path.unlink(missing_ok=True)
+                    path.hardlink_to(self.folder.path / firsts[entry[1:]].name)
                 break
         else:
             warn(f"files in {top} keep changing on {self.host.name}, so some were not fetched.")
@@ -172,7 +184,7 @@ class Mirror:
             for path in (path for name in ("plans", "workers", "ledgers") for path in (folder.path / name).iterdir()):
                 journal.sync_path(path)
         if reply["missing"]:
-            reply["orphaned"] = f"its folder on {link.host.name} has been deleted"
+            reply["orphaned"] = f"its folder on {link.host.name} {_DELETED}"
         self._store_seen(Seen(time.time(), reply["orphaned"], reply["ended"]))
         # A large batch is slow to list, and a login node is shared.
         self._cursor, self._pause = reply["cursor"], min(10.0, max(_PAUSE_SECONDS, 3 * asked))

@@ -193,7 +193,9 @@ class Session:
             status = 255
         self._errors.seek(0)
         said, name, by_hand = self._errors.read().decode(errors="replace"), self._host.name, self._by_hand
-        last = one_line(said.strip().rpartition("\n")[2].removeprefix("ssh: "), 300).rstrip(".")
+        # Of a command that it cannot run, fish first says why, and then quotes it and points at it.
+        lines = [line for line in said.splitlines() if re.search(r"\w", line) and "$PACECAR_" not in line]
+        last = one_line("".join(lines[-1:]).removeprefix("ssh: "), 300).rstrip(".")
         if self._stage == "ssh" and status == 255:
             return _login_error(said, last, name, by_hand)
         if status == 255 or status < 0:
@@ -215,7 +217,7 @@ def _login_error(said: str, last: str, name: str, by_hand: str) -> HostError:
     if refusal := re.search(r"Permission denied \(.*\)|Too many authentication failures", said):
         fix = "Load your key with ssh-add, or install it there with ssh-copy-id"
         if re.search("password|keyboard", refusal[0]):
-            fix += ". To type a password or a code, run a pacecar command for it in a terminal"
+            fix = "To type a password or a code, run `pacecar status` in a terminal. For a key, use ssh-add"
         return Refused(f"{name} refused the login: {one_line(refusal[0])}. {fix}.")
     if unknown := re.search(r"Could not resolve hostname (\S+): ", said):
         fix = "Check the pool's `host`, ~/.ssh/config, and your network or VPN"

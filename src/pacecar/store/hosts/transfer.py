@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from pacecar.core.errors import HostError
@@ -12,9 +14,13 @@ from pacecar.core.folder import Folder
 from pacecar.core.journal import to_json
 from pacecar.core.messages import pack_blobs, unpack_blobs
 from pacecar.core.plan import APPENDED
+from pacecar.core.terminal import is_terminal
+from pacecar.core.units import show_size
 from pacecar.store.hosts import wire
 from pacecar.store.hosts.connection import Connection
 from pacecar.store.hosts.wire import Entry
+
+Span = tuple[Entry, int, int]
 
 
 def entries(connection: Connection, rows: Iterable[list[object]], is_expected: Callable[[str], object]) -> list[Entry]:
@@ -56,7 +62,8 @@ def download(
         version = [entry.name, entry.inode] if grows(entry.name) else entry
         targets[entry] = path if in_place else folder.partial / hashlib.sha256(to_json(version)).hexdigest()[:32]
     changed: list[Entry] = []
-    for group in wire.in_chunks((one, min(size_of(path), one.size), one.size) for one, path in targets.items()):
+    lacking = [(one, min(size_of(path), one.size), one.size) for one, path in targets.items()]
+    for group in _with_progress(connection, lacking) if patient else wire.in_chunks(lacking):
         spans = [[entry.name, entry.inode, start, stop] for entry, start, stop in group if entry not in changed]
         _, data = connection.exchange("read", {"batch": folder.id, "spans": spans}, b"", patient)
         parts = zip([span for span in group if span[0] not in changed], unpack_blobs(data), strict=True)
@@ -68,9 +75,26 @@ def download(
                 file.write(part)
             if stop == entry.size and targets[entry] != (path := folder.path / entry.name):
                 os.utime(targets[entry], ns=(entry.modified, entry.modified))
+                if entry.executable:
+                    targets[entry].chmod(0o755)
                 path.parent.mkdir(parents=True, exist_ok=True)
                 targets[entry].replace(path)
     return changed
+
+
+def _with_progress(connection: Connection, lacking: list[Span]) -> Iterator[list[Span]]:
+    """Yield the chunks. If they take long, show on a terminal how much is left."""
+    left, began, line = sum(stop - start for _, start, stop in lacking), time.monotonic(), ""
+    try:
+        for group in wire.in_chunks(lacking):
+            if time.monotonic() - began > 1 and is_terminal(sys.stderr):
+                line = f"pacecar: fetching from {connection.host.name}, {show_size(left)} to go"
+                print(f"\r{line}\x1b[K", end="", file=sys.stderr, flush=True)
+            yield group
+            left -= sum(stop - start for _, start, stop in group)
+    finally:
+        if line:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
 def upload_inputs(connection: Connection, folder: Folder, patient: bool) -> None:

@@ -26,6 +26,7 @@ class Entry(NamedTuple):
     size: int
     modified: int  # in nanoseconds
     inode: int
+    executable: bool
 
 
 def encode(value: Any, data: bytes = b"") -> bytes:
