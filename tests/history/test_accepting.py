@@ -46,7 +46,7 @@ class Nights:
     def judge(self, task, value, metric="ms"):
         gate, series = HistoryGateOptions.of(metric=metric, better="lower", **self.options).gate(), Series()
         series.add(value)
-        past = baselines.for_gate(self.history, TaskIdentity("n", task, {}, None, False), gate, "", time.time())
+        (past,) = baselines.for_gates(self.history, TaskIdentity("n", task, {}, None, False), [gate], "", time.time())
         return history_gates.judge(gate, gates.GateInputs({metric: series}), past)
 
     def run(self, values, official=True):

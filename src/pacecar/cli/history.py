@@ -38,7 +38,7 @@ def history(name: str | None, task: str | None, metric: str | None, most: int, a
         if name is None:
             report = reports.overview(store, _tasks_in_file)
         else:
-            report = reports.name_report(store, name, task, metric, most, _tasks_in_file)
+            report = reports.name_report(store, name, task, metric, most, _tasks_in_file, all_changes=as_json)
     if as_json:
         arguments.print_json(report)
     elif name is None:

@@ -151,10 +151,11 @@ def _unaccepted(history: History, run: Run, accepted: Collection[str]) -> bool:
 
 def accepted_runs(history: History, chosen: Iterable[Run]) -> dict[tuple[str, int], Acceptance]:
     """Return, by batch and position, the last acceptance of each run of which every broken gate has been accepted."""
-    regressed = {(run.batch, run.position): run for run in chosen if run.regressed}
+    if not (regressed := {(run.batch, run.position): run for run in chosen if run.regressed}):
+        return {}
     query = acceptances.select().where(acceptances.c.batch.in_({batch for batch, _ in regressed}))
     by_run: dict[tuple[str, int], list[Acceptance]] = defaultdict(list)
-    for acceptance in history.fetch(Acceptance, query.order_by("created")) if regressed else ():
+    for acceptance in history.fetch(Acceptance, query.order_by("created")):
         by_run[acceptance.batch, acceptance.position].append(acceptance)
     return {
         place: own[-1]

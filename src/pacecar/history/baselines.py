@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import getpass
 import math
+from collections.abc import Sequence
+from functools import cache, partial
 from itertools import takewhile
 from typing import Any
 
@@ -36,32 +38,58 @@ def comparable_to(identity: TaskIdentity) -> list[Any]:
     return [runs.c.smoke == identity.smoke, hardware, same if identity.overridden else sa.or_(unknown, same)]
 
 
-def for_gate(history: History, identity: TaskIdentity, gate: HistoryGate, batch: str, now: float) -> GateHistory:
-    """Look up a gate's baseline. It leaves out `batch`, the one being judged, which a retry may have recorded."""
-    measure, task = gates.parse_measure(gate.measure), gate.baseline or identity.task
-    alike = [runs.c.smoke == identity.smoke] if gate.baseline else comparable_to(identity)
-    conditions = [runs.c.created >= (gate.since or 0), *alike]
+def for_gates(
+    history: History, identity: TaskIdentity, wanted: Sequence[HistoryGate], batch: str, now: float
+) -> list[GateHistory]:
+    """Look up each gate's baseline. They leave out `batch`, the one being judged, which a retry may have recorded."""
+    series = cache(partial(_Series, history, identity, batch))  # a task's gates mostly read the same runs
+    return [_baseline(series(gate.baseline, gate.since, gate.runs or MAX_RUNS), gate, now) for gate in wanted]
 
-    def fetch(most: int, *more: Any, own: bool = False) -> list[tuple[float, float, MeasuredRun]]:
-        others = [] if own else [runs.c.batch != batch]
-        rows = queries.runs_of_task(history, identity.name, task, most, *others, *conditions, *more)
+
+class _Series:
+    """The runs that gates with one `baseline`, `since` and window compare with, whatever they measure."""
+
+    def __init__(
+        self, history: History, identity: TaskIdentity, batch: str, other: str | None, since: float | None, most: int
+    ) -> None:
+        self.history, self.identity, self.batch, self.task, self.most = (
+            history,
+            identity,
+            batch,
+            other or identity.task,
+            most,
+        )
+        alike = [runs.c.smoke == identity.smoke] if other else comparable_to(identity)
+        self._conditions = [runs.c.created >= (since or 0), *alike]
+        self._accepted = {acceptance.measure for acceptance in accepted(history, identity.name, self.task)}
+        self.passes = self._fetch(most, runs.c.batch != batch, runs.c.in_baseline)
+        self.latest = [] if other else self._fetch(_MAX_REGRESSED, runs.c.batch != batch, runs.c.official)
+
+    def last_accepted(self, measure: str) -> list[MeasuredRun]:
+        """It may be of the batch being judged: a retry after `accept` is held against the new level."""
+        if measure not in self._accepted:
+            return []
+        same_run = acceptances.c.batch == runs.c.batch, acceptances.c.position == runs.c.position
+        return self._fetch(1, sa.exists().where(*same_run, acceptances.c.measure == measure))
+
+    def _fetch(self, most: int, *more: Any) -> list[MeasuredRun]:
+        return queries.runs_of_task(self.history, self.identity.name, self.task, most, *self._conditions, *more)
+
+
+def _baseline(series: _Series, gate: HistoryGate, now: float) -> GateHistory:
+    history, identity, measure = series.history, series.identity, gates.parse_measure(gate.measure)
+
+    def measured(rows: list[MeasuredRun]) -> list[tuple[float, float, MeasuredRun]]:
         return [(row.run.created, value, row) for row in rows if (value := row.finite(measure)) is not None]
 
-    most = gate.runs or MAX_RUNS
-    is_accepted = sa.exists().where(
-        acceptances.c.batch == runs.c.batch,
-        acceptances.c.position == runs.c.position,
-        acceptances.c.measure == gate.measure,
-    )
-    level = fetch(1, is_accepted, own=True)  # a retry after `accept` is held against the new level
+    level, passes = measured(series.last_accepted(gate.measure)), measured(series.passes)
     acceptance = accepted_of(history, level[0][2].run).get(gate.measure) if level else None
-    passes = fetch(most, runs.c.in_baseline)
     start, points = level[0][0] if acceptance else -1.0, [point[:2] for point in passes]
     if acceptance:
         after = [(start, value) for value in acceptance.seen] + [point for point in points if point[0] >= start]
         points = [point for point in points if point[0] < start] + at_one_level(after, acceptance)
-    points = points[-most:]
-    latest = [] if gate.baseline else fetch(_MAX_REGRESSED, runs.c.official, runs.c.created > start)[::-1]
+    points = points[-series.most :]
+    latest = [point for point in measured(series.latest)[::-1] if point[0] > start]
     regressions = [value for _, value, _ in takewhile(lambda run: gate.measure in regressed(run[2].gates), latest)]
     if gate.seconds and points:  # while the task fails, the window stands still: else the good runs would age out
         end = now if all(run[2].run.in_baseline for run in latest[:1]) else points[-1][0]
@@ -71,9 +99,11 @@ def for_gate(history: History, identity: TaskIdentity, gate: HistoryGate, batch:
     baseline.accepted = [value for at, value in points if at == start]
     _add_evidence(baseline, gate, [row for _, _, row in latest], [row for _, _, row in reversed(passes)])
     if len(points) < (gate.min_history or 5):
-        baseline.note = _why_short(history, identity, gate, batch)
+        baseline.note = _why_short(history, identity, gate, series.batch)
     since = f"the level accepted in batch {level[0][2].run.batch}" if level else "the start"
-    _log.debug("%s: the baseline of %s is %d values of %s since %s", identity.task, measure, len(values), task, since)
+    _log.debug(
+        "%s: the baseline of %s is %d values of %s since %s", identity.task, measure, len(values), series.task, since
+    )
     return baseline
 
 
@@ -150,6 +180,12 @@ def accepted_of(history: History, run: Run) -> dict[str, Acceptance]:
 
 def accepted(history: History, name: str, task: str) -> list[Acceptance]:
     return history.fetch(Acceptance, acceptances.select().filter_by(key=key_of(name, task)).order_by("created"))
+
+
+def accepted_under(history: History, name: str) -> list[Acceptance]:
+    """Return the acceptances of all the tasks in the batches with this name."""
+    is_of_name = sa.exists().where(runs.c.key == acceptances.c.key, runs.c.name == name)
+    return history.fetch(Acceptance, acceptances.select().where(is_of_name).order_by(acceptances.c.created))
 
 
 def accepted_in(history: History, batch: str) -> list[Acceptance]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -18,6 +19,9 @@ from pacecar.history.model import WHOLE, BatchRow, Detail, LogRow, Run, Waits, k
 from pacecar.history.schema import batches, details, runs
 
 _SAME_RUN = sa.and_(runs.c.batch == details.c.batch, runs.c.position == details.c.position)
+_MEASURED = sa.select(runs, details.c.metrics, details.c.measures, details.c.gates).join(details, _SAME_RUN)
+_NEWEST_FIRST = runs.c.created.desc(), runs.c.batch.desc()
+_TASKS_AT_ONCE = 100
 
 
 class MeasuredRun(NamedTuple):
@@ -30,8 +34,8 @@ class MeasuredRun(NamedTuple):
 
     def value(self, measure: Measure) -> float | None:
         """Return what a gate measured at the time, or else the statistic from the metric's summary."""
-        if measure.key in self.measures:
-            return float(self.measures[measure.key])
+        if self.measures and (key := measure.key) in self.measures:
+            return float(self.measures[key])
         summary, stat = self.metrics.get(measure.metric), {"median": "p50"}.get(measure.stat, measure.stat)
         imported = self.run.variables is None
         if not summary or measure.target or (measure.skip and not imported):
@@ -89,19 +93,47 @@ def runs_of_batch(history: History, batch: str) -> list[tuple[Run, Detail]]:
 
 def runs_of_name(history: History, name: str, most_batches: int, *conditions: Any) -> list[Run]:
     """Return the runs that meet the conditions, from the latest batches that have such a run."""
+    return history.fetch(Run, _of_latest_batches(history, name, most_batches, *conditions))
+
+
+def tasks_of_name(history: History, name: str, most_batches: int) -> list[str]:
+    """Return the tasks of the latest batches, in the order of `health.by_task`."""
+    query = _of_latest_batches(history, name, most_batches)
+    with history.reading() as connection:
+        rows = connection.execute(query.with_only_columns(runs.c.task, runs.c.created, runs.c.position))
+        places = {task: (-created, position) for task, created, position in rows}
+    return sorted(places, key=places.__getitem__)
+
+
+def _of_latest_batches(history: History, name: str, most_batches: int, *conditions: Any) -> sa.Select[Any]:
     times = sa.select(runs.c.created).where(runs.c.name == name, *conditions).distinct()
     with history.reading() as connection:
         since = connection.scalar(times.order_by(runs.c.created.desc()).offset(most_batches - 1).limit(1)) or 0
     query = sa.select(runs).where(runs.c.name == name, runs.c.created >= since, *conditions)
-    return history.fetch(Run, query.order_by(runs.c.created, runs.c.position))
+    return query.order_by(runs.c.created, runs.c.position)
 
 
 def runs_of_task(history: History, name: str, task: str, most: int, *conditions: Any) -> list[MeasuredRun]:
-    query = sa.select(runs, details.c.metrics, details.c.measures, details.c.gates).join(details, _SAME_RUN)
-    query = query.where(runs.c.key == key_of(name, task), *conditions)
-    with history.reading() as connection:
-        rows = connection.execute(query.order_by(runs.c.created.desc(), runs.c.batch.desc()).limit(most))
-        return [MeasuredRun(Run(*row[:-3]), *row[-3:]) for row in rows][::-1]
+    query = _MEASURED.where(runs.c.key == key_of(name, task), *conditions)
+    return history.fetch(_measured_run, query.order_by(*_NEWEST_FIRST).limit(most))[::-1]
+
+
+def runs_of_tasks(history: History, name: str, tasks: Sequence[str], most: int) -> Iterator[list[MeasuredRun]]:
+    """Yield what `runs_of_task` returns for each task in turn, with far fewer queries."""
+    age = sa.func.row_number().over(partition_by=runs.c.key, order_by=_NEWEST_FIRST).label("age")
+    aged = sa.select(runs.c.batch, runs.c.position, age).where(runs.c.key.in_(sa.bindparam("keys"))).subquery()
+    query = _MEASURED.join(aged, (aged.c.batch == runs.c.batch) & (aged.c.position == runs.c.position))
+    query = query.where(aged.c.age <= most)
+    for start in range(0, len(tasks), _TASKS_AT_ONCE):
+        keys, by_key = [key_of(name, task) for task in tasks[start : start + _TASKS_AT_ONCE]], defaultdict(list)
+        with history.reading() as connection:
+            for row in connection.execute(query.order_by(aged.c.age.desc()), {"keys": keys}):
+                by_key[row.key].append(_measured_run(*row))
+        yield from (by_key[key] for key in keys)
+
+
+def _measured_run(*columns: Any) -> MeasuredRun:
+    return MeasuredRun(Run(*columns[:-3]), *columns[-3:])
 
 
 def runs_without_metrics(history: History, name: str, task: str, most: int, *conditions: Any) -> list[Run]:
@@ -126,7 +158,8 @@ def detail(history: History, batch: str, position: int) -> Detail | None:
 
 def loop_curves(history: History, chosen: Sequence[Run]) -> list[tuple[Run, dict[str, list[list[Any]]]]]:
     """Return those of the runs that are RL loops, each with its steps and values by metric."""
-    whole = {run.batch: run for run in chosen if run.position == WHOLE}
+    if not (whole := {run.batch: run for run in chosen if run.position == WHOLE}):
+        return []
     query = sa.select(details.c.batch, details.c.curves).where(details.c.batch.in_(whole), details.c.position == WHOLE)
     with history.reading() as connection:
         curves = {batch: found for batch, found in connection.execute(query) if found}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from pacecar.analysis import gates
@@ -13,7 +14,7 @@ from pacecar.analysis.series import flatten
 from pacecar.core.errors import ConfigError
 from pacecar.history import accepting, baselines, comparing, health, queries, trends, triage
 from pacecar.history.database import History
-from pacecar.history.model import WHOLE, AutoBisect, BatchRow, Detail, Run, Triage
+from pacecar.history.model import WHOLE, AutoBisect, BatchRow, Detail, Run
 from pacecar.history.queries import MeasuredRun
 from pacecar.history.schema import auto_bisects
 from pacecar.store import queue_times
@@ -45,19 +46,23 @@ def name_report(
     metric: str | None,
     most: int,
     list_tasks: health.TaskLister | None = None,
+    all_changes: bool = True,
 ) -> dict[str, Any]:
-    """Report the last `most` runs of a name's tasks. A task that lacks `metric` is left out, unless all do."""
+    """Report the last `most` runs of a name's tasks. A task that lacks `metric` is left out, unless all do.
+
+    Finding shifts is slow, and a table of several tasks shows none. Without `all_changes` only the first task has them.
+    """
     name = queries.find_batch(history, reference).name
-    tasks = list(health.by_task(queries.runs_of_name(history, name, _FOR_CHANGES if task else most)))
+    tasks = queries.tasks_of_name(history, name, _FOR_CHANGES if task else most)
     tasks = queries.find_tasks(tasks, task, name) if task else tasks
-    triages, reports, problems = triage.of_name(history, name), [], []
-    reader = health.Reader(history, name, list_tasks)
+    reporter = _TaskReporter(history, name, list_tasks)
+    reports: list[dict[str, Any]] = []
+    problems = []
     most_measures = _MAX_MEASURES if len(tasks) == 1 else 1
-    for task_name in tasks:
-        runs = queries.runs_of_task(history, name, task_name, max(most, _FOR_CHANGES))
+    for runs in queries.runs_of_tasks(history, name, tasks, max(most, _FOR_CHANGES)):
         try:
             measures = [trends.choose(runs, metric)] if metric else _default_measures(runs)[:most_measures]
-            reports.append(_task_report(history, reader, runs, measures, most, triages))
+            reports.append(reporter.report(runs, measures, most, with_changes=all_changes or not reports))
         except ConfigError as problem:
             problems.append(problem)
     if problems and not reports:
@@ -72,41 +77,46 @@ def _default_measures(runs: list[MeasuredRun]) -> list[Measure]:
     return [measure for measure in trends.measures_of(runs) if measure.key in kept or measure.metric not in minor]
 
 
-def _task_report(
-    history: History,
-    reader: health.Reader,
-    runs: list[MeasuredRun],
-    measures: list[Measure],
-    most: int,
-    triages: dict[str, Triage],
-) -> dict[str, Any]:
-    last = runs[-1].run
-    state = reader.of_runs(last.task, [row.run for row in runs], time.time(), cut=True)
-    query = auto_bisects.select().filter_by(name=last.name, task=last.task).order_by("created")
-    triaged = triages.get(triage.id_of(state.last if state else last))
-    return {
-        "task": last.task,
-        "health": state.json() if state else None,
-        "triage": triage.as_json(history, triaged) if triaged else None,
-        "acceptance": accepting.of_runs(history, [state.last]) if state else None,
-        "metrics": [measure.key for measure in measures],
-        "runs": [
-            _pick(row.run, *_RUN_KEYS)
-            | {"values": {measure.key: row.value(measure) for measure in measures}, "gates": row.gates}
-            for row in runs[-most:]
-        ],
-        "loops": [
-            {"batch": run.batch, "metric": metric, "steps": list(map(int, steps)), "values": values}
-            for run, curves in queries.loop_curves(history, [row.run for row in runs[-most:]])
-            for metric, (steps, values) in curves.items()
-        ],
-        "changes": [change for measure in measures for change in trends.changes(runs, measure)],
-        "bisections": [row.result | {"batch": row.batch} for row in history.fetch(AutoBisect, query) if row.result],
-        "accepted": [
-            {"metric": acceptance.measure} | _pick(acceptance, "value", "batch", "created", "who", "note")
-            for acceptance in baselines.accepted(history, last.name, last.task)
-        ],
-    }
+class _TaskReporter:
+    """Reports the tasks of one name. What few of them have is read once for all."""
+
+    def __init__(self, history: History, name: str, list_tasks: health.TaskLister | None) -> None:
+        self._history, self._health = history, health.Reader(history, name, list_tasks)
+        self._triages = triages = triage.of_name(history, name)
+        self._triage_json = cache(lambda key: triage.as_json(history, triages[key]))
+        self._bisections: dict[str, list[dict[str, Any]]] = defaultdict(list)  # by task
+        self._accepted: dict[str, list[dict[str, Any]]] = defaultdict(list)  # by the task's key
+        for row in history.fetch(AutoBisect, auto_bisects.select().filter_by(name=name).order_by("created")):
+            self._bisections[row.task] += [row.result | {"batch": row.batch}] if row.result else []
+        for one in baselines.accepted_under(history, name):
+            self._accepted[one.key] += [
+                {"metric": one.measure} | _pick(one, "value", "batch", "created", "who", "note")
+            ]
+
+    def report(self, runs: list[MeasuredRun], measures: list[Measure], most: int, with_changes: bool) -> dict[str, Any]:
+        last, keys = runs[-1].run, [measure.key for measure in measures]
+        state = self._health.of_runs(last.task, [row.run for row in runs], time.time(), cut=True)
+        failure = triage.id_of(state.last if state else last) if self._triages else None
+        return {
+            "task": last.task,
+            "health": state.json() if state else None,
+            "triage": self._triage_json(failure) if failure in self._triages else None,
+            "acceptance": accepting.of_runs(self._history, [state.last]) if state else None,
+            "metrics": keys,
+            "runs": [
+                _pick(row.run, *_RUN_KEYS)
+                | {"values": dict(zip(keys, map(row.value, measures), strict=True)), "gates": row.gates}
+                for row in runs[-most:]
+            ],
+            "loops": [
+                {"batch": run.batch, "metric": metric, "steps": list(map(int, steps)), "values": values}
+                for run, curves in queries.loop_curves(self._history, [row.run for row in runs[-most:]])
+                for metric, (steps, values) in curves.items()
+            ],
+            "changes": [change for one in measures if with_changes for change in trends.changes(runs, one)],
+            "bisections": self._bisections[last.task],
+            "accepted": self._accepted[last.key],
+        }
 
 
 def _pick(row: object, *fields: str) -> dict[str, Any]:

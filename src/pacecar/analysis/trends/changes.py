@@ -51,6 +51,8 @@ def find_changes(values: Iterable[float | None]) -> list[Change]:
 
 def find_cuts(points: Points, long: Strictness = LONG) -> list[int]:
     """Return the indices of the shifts. Overlapping windows keep time linear and let noise vary along the series."""
+    if len(points) < 2 * MIN_SEGMENT:
+        return []
     share = min(len(points) / LONG_SIZE, 1)
     strictness = Strictness(*(low + (high - low) * share for low, high in zip(SHORT, long, strict=True)))
     cuts: list[int] = []

@@ -52,8 +52,7 @@ class _BaselineLookup:
             if not self._caught_up:
                 recorder.catch_up(history, view.history_name, besides=view.id)
                 self._caught_up = True
-            identity = batch_summary.identity(task)
-            pasts = [baselines.for_gate(history, identity, gate, view.id, time.time()) for gate in wanted]
+            pasts = baselines.for_gates(history, batch_summary.identity(task), wanted, view.id, time.time())
         if unofficial := batch_summary.why_unofficial(view.plan):
             for past in pasts:
                 past.note = "; ".join(filter(None, [unofficial.sentence, past.note]))
