@@ -88,9 +88,7 @@ class History:
         with self.reading() as connection, self._holding(connection):
             if not self.sqlite:
                 connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{_TIMEOUT_SECONDS}s'")
-                connection.execute(
-                    sa.select(sa.func.pg_advisory_xact_lock(crc32(repr(subject).encode(errors="replace"))))
-                )
+                self.take_turn(connection, *subject)
                 yield connection
                 connection.commit()
                 return
@@ -102,6 +100,11 @@ class History:
                 with contextlib.suppress(sa.exc.DBAPIError):
                     connection.exec_driver_sql("ROLLBACK")
                 raise
+
+    def take_turn(self, connection: sa.Connection, *subject: str) -> None:
+        """Add a subject to an open transaction. On SQLite, a transaction has the whole database already."""
+        if not self.sqlite:
+            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(crc32(repr(subject).encode(errors="replace")))))
 
     @contextlib.contextmanager
     def _holding(self, connection: sa.Connection) -> Iterator[None]:
