@@ -9,6 +9,7 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -19,7 +20,7 @@ from pacecar.core.units import plural
 _SEPARATORS = ",;\t|"
 _MAX_CELL_LENGTH = 2**31 - 1
 _LAST_HEADER_ROW = 10
-_NAMED_SEPARATOR = re.compile(r'(?i)"?sep=([^"\r\n])"?\1*(?=[\r\n])')  # Excel's first line
+NAMED_SEPARATOR = re.compile(r'(?i)"?sep=([^"\r\n])"?\1*(?=[\r\n])')  # Excel's first line
 _NAME = re.compile(r"(?=.*[^\W\d])[^\s=?!]+(?: [^\s=?!]+)*")  # of a column: has a letter, and is no code or question
 
 
@@ -31,7 +32,7 @@ class _Table:
     above: list[list[str]]  # the rows above the header, from the first that is not blank
     header: list[str]
     line: int  # the header's
-    rows: list[tuple[int, dict[str, str]]] = field(default_factory=list)
+    rows: int = 0
     empty_rows: int = 0
     unnamed: set[int] = field(default_factory=set)  # the numbers of columns that have cells but no name
     error: tuple[int, str] | None = None  # the first line that does not fit, and why
@@ -39,17 +40,24 @@ class _Table:
 
 def parse(text: str, path: Path, usual: str, one_column: bool) -> list[tuple[int, dict[str, str]]]:
     """Return the rows, each with its line. `usual` is the separator that the file's suffix stands for."""
-    csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL_LENGTH))
     if re.match(r"[^\r\n]*\r\r\n", text):  # `csv` on Windows, without newline=""
         text = text.replace("\r\n", "\n")
     separators = _SEPARATORS
-    if named := _NAMED_SEPARATOR.match(text):
+    if named := NAMED_SEPARATOR.match(text):
         text, usual, separators = text[named.end() :], named[1], named[1]
-    lines = io.StringIO(text, newline="").readlines()
-    tables = [table for one in separators if one in text and (table := _read(lines, one, find_header=True))]
+    return list(stream(io.StringIO(text, newline="").readlines(), path, usual, one_column, separators))
+
+
+def stream(
+    lines: Iterable[str], path: Path, usual: str, one_column: bool, separators: str = _SEPARATORS
+) -> Iterator[tuple[int, dict[str, str]]]:
+    """Yield the rows, once all of them are known to fit. It goes over `lines` several times, and keeps none."""
+    csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL_LENGTH))
+    used = (one for one in separators if any(one in line for line in lines))
+    tables = [table for one in used if (table := _read(lines, one, find_header=True))]
     table = _choose(tables, usual, lines, path, one_column)
     if table is None:
-        return []
+        return
     if table.error:
         line, why = table.error
         fix = f"Give every column a cell, and put one that holds {table.separator!r}, a quote or a line break in quotes"
@@ -60,10 +68,10 @@ def parse(text: str, path: Path, usual: str, one_column: bool) -> list[tuple[int
         warn(f"{path}: left out {plural(table.empty_rows, 'row')} in which every cell is empty.")
     if table.unnamed:
         warn(f"{path}:{table.line}: left out column {min(table.unnamed)}, which has no name in this header.")
-    return table.rows
+    yield from _rows(lines, table)
 
 
-def _choose(tables: list[_Table], usual: str, lines: list[str], path: Path, one_column: bool) -> _Table | None:
+def _choose(tables: list[_Table], usual: str, lines: Iterable[str], path: Path, one_column: bool) -> _Table | None:
     """Choose among the readings with several columns, or else take the first line for the header, whatever it holds."""
     untitled = [table for table in tables if not table.above]
     if fitting := [table for table in untitled if not table.error]:
@@ -73,24 +81,25 @@ def _choose(tables: list[_Table], usual: str, lines: list[str], path: Path, one_
             raise ConfigError(f"{path}: its columns could be separated by {first!r} or by {second!r}. {fix}.")
         return fitting[0]
     plain = _read(lines, usual, find_header=False)
-    for table in sorted(tables, key=lambda table: (bool(table.error), -len(table.rows))):
+    for table in sorted(tables, key=lambda table: (bool(table.error), -table.rows)):
         if plain and _is_below_title(table, plain, lines, path, one_column):
             return table
     # What is left has one column, or is malformed. A separator that is only in the header is part of a name.
-    meant = [table for table in untitled if any(table.separator in line for line in lines[table.line :])]
+    meant = [table for table in untitled if any(table.separator in line for line in islice(lines, table.line, None))]
     if plain and plain.error:
         meant += [plain, *(table for table in tables if table.error)]
-    return max(meant, key=lambda table: len(table.rows), default=plain)
+    return max(meant, key=lambda table: table.rows, default=plain)
 
 
-def _is_below_title(table: _Table, plain: _Table, lines: list[str], path: Path, one_column: bool) -> bool:
+def _is_below_title(table: _Table, plain: _Table, lines: Iterable[str], path: Path, one_column: bool) -> bool:
     """Return whether the rows above a table's header are a title, and not the start of a single column."""
     titles = [row for row in table.above if "".join(row).strip()]
-    if not titles or len(table.rows) + 1 < 2 * len(titles):
+    if not titles or table.rows + 1 < 2 * len(titles):
         return False
     if not one_column or len(titles[0]) == len(table.header):  # a spreadsheet pads a title with empty cells
         return True
-    set_apart = not table.above[-1] and bool(lines[table.line].strip())  # by a blank line, which `csv` never writes
+    below = next(islice(lines, table.line, None), "")
+    set_apart = not table.above[-1] and bool(below.strip())  # by a blank line, which `csv` never writes
     has_names = all(_NAME.fullmatch(cell) for cell in table.header if cell)
     if (set_apart and (has_names or plain.error)) or (has_names and plain.error and " " in titles[0][0].strip()):
         return True
@@ -102,7 +111,7 @@ def _is_below_title(table: _Table, plain: _Table, lines: list[str], path: Path, 
     return False
 
 
-def _read(lines: list[str], separator: str, find_header: bool) -> _Table | None:
+def _read(lines: Iterable[str], separator: str, find_header: bool) -> _Table | None:
     """Read up to the first row that does not fit. With `find_header`, the header is the first row of several cells."""
     above: list[list[str]] = []
     reader, start = csv.reader(lines, delimiter=separator), 0
@@ -117,10 +126,17 @@ def _read(lines: list[str], separator: str, find_header: bool) -> _Table | None:
             return None
     else:
         return None
+    table = _Table(separator, above, header, start + 1)
+    table.rows = sum(1 for _ in _rows(lines, table))
+    return table
+
+
+def _rows(lines: Iterable[str], table: _Table) -> Iterator[tuple[int, dict[str, str]]]:
+    """Yield the rows up to the first that does not fit, and note in the table what is left out."""
+    header, start = table.header, table.line - 1
     # People type "a, b". Only the header can show it, since a space in any other cell may be an indent.
     padded = len(header) > 1 and all(name.startswith(" ") for name in header[1:] if name) and any(header[1:])
-    table = _Table(separator, above, header, start + 1)
-    reader = csv.reader(islice(lines, start, None), delimiter=separator, strict=True, skipinitialspace=padded)
+    reader = csv.reader(islice(lines, start, None), delimiter=table.separator, strict=True, skipinitialspace=padded)
     line = table.line
     try:
         names = [name.strip() for name in next(reader)]
@@ -135,9 +151,8 @@ def _read(lines: list[str], separator: str, find_header: bool) -> _Table | None:
             elif len(cells) < needed or "".join(cells[len(names) :]).strip():
                 raise csv.Error(f"it has {plural(len(cells), 'cell')} and the header {len(names)}")
             else:
-                table.rows.append((line, {name: cell for name, cell in zip(names, cells, strict=False) if name}))
+                yield line, {name: cell for name, cell in zip(names, cells, strict=False) if name}
                 table.unnamed.update(at + 1 for at in unnamed if at < len(cells) and cells[at].strip())
             line = start + reader.line_num + 1
     except csv.Error as error:
         table.error = line, str(error)
-    return table

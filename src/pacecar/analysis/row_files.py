@@ -11,11 +11,13 @@ import re
 import reprlib
 import zlib
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
 from pacecar.analysis import csv_rows, parquet_rows
-from pacecar.analysis.encoding import UTF_8, decode, not_utf8_warning, unix_line_ends
+from pacecar.analysis.encoding import UTF_8, decode, detect_encoding, not_utf8_warning, unix_line_ends
 from pacecar.analysis.series import as_number
 from pacecar.analysis.splitting import split_json
 from pacecar.core import journal, strict_json
@@ -58,6 +60,45 @@ def read(path: Path, one_column: bool = True) -> Rows:
     if suffix.startswith(".json") or text.lstrip().startswith('{"' if suffix in _SEPARATORS else tuple('{["')):
         return _parse_json(unix_line_ends(text), path)
     return csv_rows.parse(text, path, _SEPARATORS.get(suffix, ","), one_column)
+
+
+def stream(path: Path) -> Iterator[tuple[int, Any]]:
+    """Yield the rows of a table of several columns, as `read` gives them. Ordinary CSV and JSONL are not held whole."""
+    lines, suffix = _Lines(path.expanduser()), suffix_of(path)
+    if not _is_ordinary(lines, suffix):
+        yield from read(path, one_column=False)
+    elif suffix in _SEPARATORS:
+        yield from csv_rows.stream(lines, path, _SEPARATORS[suffix], one_column=False)
+    else:
+        yield from ((number, json.loads(line)) for number, line in enumerate(lines, 1) if line.strip("\r\n"))
+
+
+@dataclass
+class _Lines:
+    """The lines of a UTF-8 file, which each loop over them reads afresh."""
+
+    path: Path
+
+    def __iter__(self) -> Iterator[str]:
+        opener: Any = gzip.open if self.path.suffix.lower() == ".gz" else open
+        with opener(self.path, "rt", encoding="utf-8-sig", newline="") as file:
+            yield from file
+
+
+def _is_ordinary(lines: _Lines, suffix: str) -> bool:
+    """Say whether a file can be taken line by line. `read` copes with any other, or says what is wrong with it."""
+    if suffix not in (*_SEPARATORS, *_JSON_LINES) or not lines.path.is_file():  # a pipe can be read only once
+        return False
+    try:
+        start = "".join(islice(lines, 10))[:4096]
+        if detect_encoding(start.encode()) != UTF_8 or csv_rows.NAMED_SEPARATOR.match(start):
+            return False
+        if suffix in _SEPARATORS:
+            is_table = bool(start.strip()) and not start.lstrip().startswith(('{"', "\ufeff"))
+            return is_table and not any(line.endswith(("\r", "\x1a")) for line in lines)
+        return all(line in ("\n", "\r\n") or (line[-1] != "\r" and type(json.loads(line)) is dict) for line in lines)
+    except (OSError, EOFError, zlib.error, ValueError, RecursionError):
+        return False
 
 
 def read_text(path: Path) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 from pacecar.core.verdicts import GateResult
 from pacecar.history import queries, triage
-from pacecar.history.model import Acceptance, AlertState, BatchRecord, BatchRow, Detail, Run, Snooze, Triage, key_of
+from pacecar.history.model import Acceptance, AlertState, BatchRow, Detail, Run, Snooze, Triage, key_of
 from pacecar.history.shapes import checked, checked_fields
 
 
@@ -48,7 +48,7 @@ class Reader:
     notes: list[Note] = field(default_factory=list)
     packages: dict[str, dict[str, str]] = field(default_factory=dict)
 
-    def read(self, row: dict[str, Any], record: BatchRecord, run: Run, detail: Detail) -> None:
+    def read(self, row: dict[str, Any], batch: BatchRow, run: Run, detail: Detail) -> None:
         """Complete a run that was made from the row's columns. Those columns are named `@name` and so on."""
         given = row[f"@{KEY}"]
         if checked(given["format"], int, "format") > FORMAT:
@@ -65,8 +65,8 @@ class Reader:
         for metric, summary in detail.metrics.items():
             if "count" not in summary or (summary["count"] == 1 and "last" not in summary):
                 raise ValueError(f"the metric {metric} has no `count` and `last`. Export the file again")
-        _fill(record.batch, given.get("batch", {}), BATCH, "batch")
-        record.batch.own_name = None if is_copy else record.batch.own_name
+        _fill(batch, given.get("batch", {}), BATCH, "batch")
+        batch.own_name = None if is_copy else batch.own_name
         if versions := checked(given.get("packages", {}), dict[str, str], "packages"):
             self.packages[key_of(versions)] = versions
         self.notes += [self._acceptance(one, run) for one in _list(given, "accepted")]

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import re
+import sqlite3
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +20,7 @@ from pacecar.core.errors import ConfigError
 from pacecar.history import extras, imports, lookalikes
 from pacecar.history.database import History
 from pacecar.history.model import Acceptance, BatchRecord, BatchRow, Detail, Run, Triage, key_of
+from pacecar.history.shelf import Shelf
 
 _COLUMNS = {
     alias: name
@@ -65,29 +69,41 @@ class Imported:
 
 def load(history: History, path: Path, defaults: Mapping[str, str | None], order: str | None) -> Imported:
     """Import a whole file, or nothing. Importing it again changes nothing. `defaults` has `name` and `task`."""
-    rows = [(line, _map_columns(row, path, line)) for line, row in row_files.read(path, one_column=False)]
-    if not rows:
+    try:
+        with closing(Shelf()) as rows, closing(Shelf()) as built:
+            builder = _build(path, rows, built, defaults, order)
+            imported, notes = builder.imported, builder.extras.notes
+            imported.lookalikes = list(lookalikes.warnings(history, builder.records()))
+            left_out = imports.save(history, builder.records(), notes, path, defaults)
+    except sqlite3.OperationalError as error:  # history's own errors are HistoryUnreachable
+        fix = "Make room in the temporary folder, or set TMPDIR to another"
+        raise ConfigError(f"{path} cannot be sorted into batches: {error}. {fix}. Nothing was imported.") from None
+    imported.accepted, imported.triaged = (sum(type(note) is kind for note in notes) for kind in (Acceptance, Triage))
+    imported.known = sum(builder.sizes[batch_id] for batch_id in left_out)
+    imported.batches, imported.runs = len(builder.sizes) - len(left_out), builder.sizes.total() - imported.known
+    return imported
+
+
+def _build(
+    path: Path, rows: Shelf, built: Shelf, defaults: Mapping[str, str | None], order: str | None
+) -> _RecordBuilder:
+    """Go over the rows twice, since only all of them together say how a date or a number is to be read."""
+    survey = _Survey()
+    for line, given in row_files.stream(path):
+        survey.add(row := _map_columns(given, path, line))
+        rows.put("rows", survey.rows, (line, row))
+    if not survey.rows:
         raise ConfigError(f"{path} has no rows.")
-    builder = _RecordBuilder(rows, defaults, order)
-    for line, row in rows:
+    builder = _RecordBuilder(survey, built, defaults, order)
+    for line, row in rows.values("rows"):
         try:
             builder.add_row(row)
         except (ValueError, TypeError, AttributeError, LookupError, ConfigError) as error:
             why = str(error) if type(error) in (ValueError, ConfigError) else f"it is not a run ({error!r})"
             raise ConfigError(f"{path}:{line}: {why.removesuffix('.')}. Nothing was imported.") from None
-    if not builder.imported.metrics and not any(_EXTRAS in row for _, row in rows):
+    if not builder.imported.metrics and not survey.has_extras:
         raise ConfigError(f"{path} has no column of numbers. Nothing was imported.")
-    imported, records, notes = builder.imported, list(builder.records.values()), builder.extras.notes
-    for record in records:
-        record.packages = builder.extras.packages.get(record.batch.packages or "", {})
-        record.batch.packages = record.batch.packages if record.packages else None
-    imported.lookalikes = list(lookalikes.warnings(history, records))
-    imported.accepted, imported.triaged = (sum(type(note) is kind for note in notes) for kind in (Acceptance, Triage))
-    left_out = imports.save(history, records, notes, path, defaults)
-    counts = [len(record.runs) for batch_id, record in builder.records.items() if batch_id not in left_out]
-    imported.batches, imported.runs = len(counts), sum(counts)
-    imported.known = sum(len(builder.records[batch_id].runs) for batch_id in left_out)
-    return imported
+    return builder
 
 
 def _map_columns(row: Any, path: Path, line: int) -> dict[str, Any]:
@@ -101,6 +117,7 @@ def _map_columns(row: Any, path: Path, line: int) -> dict[str, Any]:
     return named
 
 
+@lru_cache(maxsize=4096)  # every row has the same keys
 def _normalise(key: str) -> str:
     return re.sub(r"[\s-]+", "_", key.strip().lower())
 
@@ -123,28 +140,53 @@ def _no_column(row: dict[str, Any], column: str, fix: str) -> str:
     return f"the row has no {column}; its columns are {known}. {fix}"
 
 
-class _RecordBuilder:
-    def __init__(
-        self, rows: list[tuple[int, dict[str, Any]]], defaults: Mapping[str, str | None], order: str | None
-    ) -> None:
-        self._defaults, self._order = defaults, order or dates.order_of(str(row.get("@date")) for _, row in rows)
-        cells = [(key, cell) for _, row in rows for key, cell in row.items() if key == "@value" or key[:1] != "@"]
-        texts = [(key, cell) for key, cell in cells if isinstance(cell, str) and not numbers.is_missing(cell)]
-        self._marks = numbers.decimal_marks(cell for _, cell in texts) or (
-            "" if any("," in cell for _, cell in texts) else "."
+class _Survey:
+    """What a file's rows show together, in a size that does not grow with their number."""
+
+    def __init__(self) -> None:
+        self.rows, self.has_extras, self.has_commas = 0, False, False
+        self.dates: dict[str | None, str] = {}  # an example for each order of day and month that some date proves
+        self.decimal_marks: set[str] = set()
+        self.numeric, self.textual = Counter[str](), Counter[str]()  # cells, by column
+        self.branches: set[str] = set()
+        self.official: set[bool | None] = set()
+
+    def add(self, row: dict[str, Any]) -> None:
+        self.rows += 1
+        self.has_extras |= _EXTRAS in row
+        date = str(row.get("@date"))
+        self.dates[dates.order_of([date])] = date
+        cells = {key: cell for key, cell in row.items() if key == "@value" or key[:1] != "@"}
+        texts = {key: cell for key, cell in cells.items() if isinstance(cell, str) and not numbers.is_missing(cell)}
+        self.decimal_marks.update(numbers.decimal_marks(texts.values()))
+        self.has_commas |= any("," in cell for cell in texts.values())
+        self.numeric.update(
+            key for key, cell in texts.items() if numbers.number(cell) is not None or numbers.objection(cell)
         )
-        like_numbers = (key for key, cell in texts if numbers.number(cell) is not None or numbers.objection(cell))
-        numeric = Counter([*like_numbers, *(key for key, cell in cells if isinstance(cell, int | float))])
-        textual = Counter(key for key, _ in texts)
-        ignored = {key for key in textual if 2 * numeric[key] < textual[key] and key != "@value"}
+        self.numeric.update(key for key, cell in cells.items() if isinstance(cell, int | float))
+        self.textual.update(texts.keys())
+        self.branches.add(_branch(row))
+        self.official.add(_FLAGS.get(str(row.get("@official")).strip().lower()))
+
+
+class _RecordBuilder:
+    """Sorts rows into batches. Those wait on a shelf, since the rows of one batch may be anywhere in the file."""
+
+    def __init__(self, survey: _Survey, shelf: Shelf, defaults: Mapping[str, str | None], order: str | None) -> None:
+        self._shelf, self._defaults, self._order = shelf, defaults, order or dates.order_of(survey.dates.values())
+        self._marks = "".join(sorted(survey.decimal_marks)) or ("" if survey.has_commas else ".")
+        ignored = {key for key, count in survey.textual.items() if 2 * survey.numeric[key] < count and key != "@value"}
         self.imported = Imported(ignored=ignored)
-        self._branches = {_branch(row) for _, row in rows} - {""}
-        marks = {_FLAGS.get(str(row.get("@official")).strip().lower()) for _, row in rows}
-        self._marked = True in marks and False not in marks
-        self.records: dict[str, BatchRecord] = {}
+        self._branches = survey.branches - {""}
+        self._marked = True in survey.official and False not in survey.official
         self.extras = extras.Reader(one_task=bool(defaults["task"]))
-        self._runs: dict[tuple[str, str], tuple[Run, Detail]] = {}
-        self._seen: Counter[tuple[Any, ...]] = Counter()
+        self.sizes = Counter[str]()  # runs, by batch
+
+    def records(self) -> Iterator[BatchRecord]:
+        for batch in self._shelf.values("batches"):
+            packages = self.extras.packages.get(batch.packages or "", {})
+            batch.packages = batch.packages if packages else None
+            yield BatchRecord(batch, list(self._shelf.values(batch.id)), packages=packages)
 
     def add_row(self, row: dict[str, Any]) -> None:
         name, task = (self._defaults[key] or str(row.get(f"@{key}") or "").strip() for key in ("name", "task"))
@@ -161,17 +203,18 @@ class _RecordBuilder:
         if created > time.time() + 86400:  # it would stand as the latest run, and hide every real one
             raise ValueError(f"the date {row['@date']} is in the future")
         commit = str(row.get("@commit") or "").strip() or None
-        self._seen[same := (name, task, created, commit, row.get("@metric"))] += 1  # two runs of one day stay two
+        hash(same := (name, task, created, commit, row.get("@metric")))  # refuses a metric that is a list or an object
+        self._shelf.put("seen", same, seen := self._shelf.get("seen", same, 0) + 1)  # two runs of one day stay two
         # Under another name an exported batch is a copy, which must not take the original's place.
         batch_id = str(row.get("@batch") or "") if str(row.get("@name") or name).strip() == name else ""
         if not re.fullmatch(r"[0-9a-f]{10}|[im][0-9a-f]{15}", batch_id):  # one that ran, was imported or was missed
-            batch_id = "i" + key_of(name, created, commit, self._seen[same])[:15]
-        if (batch_id, task) not in self._runs:
-            self._add_run(row, batch_id, name, task, created + (self._seen[same] - 1) / 1000, commit)
-        run, detail = self._runs[batch_id, task]
+            batch_id = "i" + key_of(name, created, commit, seen)[:15]
+        pair = self._shelf.get(batch_id, task)
+        run, detail = pair or self._new_run(row, batch_id, name, task, created + (seen - 1) / 1000, commit)
         self.imported.names.add(name)
         if _EXTRAS in row:
-            self.extras.read(row, self.records[batch_id], run, detail)
+            self.extras.read(row, batch := self._shelf.get("batches", batch_id), run, detail)
+            self._shelf.put("batches", batch_id, batch)
             self.imported.metrics |= {*detail.metrics, *detail.measures}
         for key, summary in self._metrics(row):
             measure = gates.parse_measure(key)
@@ -180,10 +223,11 @@ class _RecordBuilder:
             else:
                 detail.metrics[measure.metric] = summary
             self.imported.metrics.add(key)
+        self._shelf.put(batch_id, task, (run, detail))
 
-    def _add_run(
+    def _new_run(
         self, row: dict[str, Any], batch_id: str, name: str, task: str, created: float, commit: str | None
-    ) -> None:
+    ) -> tuple[Run, Detail]:
         given = str(row.get("@state") or "").strip().lower()
         if given not in _STATES:
             raise ValueError(f"{given!r} is not a state. Write passed or failed")
@@ -204,9 +248,11 @@ class _RecordBuilder:
             run.cause, run.reason = str(row.get("@cause") or "code")[:20], str(row.get("@reason") or "it failed")
             run.signature = explain.signature(run.reason)
         detail = Detail(batch_id, 0)
-        self._runs[batch_id, task] = run, detail
         detail.params = row["@params"] if isinstance(row.get("@params"), dict) else {}
-        self.records.setdefault(batch_id, BatchRecord(batch, [])).runs.append((run, detail))
+        if batch_id not in self.sizes:
+            self._shelf.put("batches", batch_id, batch)
+        self.sizes[batch_id] += 1
+        return run, detail
 
     def _is_official(self, row: dict[str, Any]) -> bool:
         if (said := _flag(row, "official")) is not None:

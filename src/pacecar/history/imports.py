@@ -32,14 +32,13 @@ _NOTES = {
 
 
 def save(
-    history: History, records: list[BatchRecord], notes: list[Note], path: Path, options: Mapping[str, str | None]
+    history: History, records: Iterable[BatchRecord], notes: list[Note], path: Path, options: Mapping[str, str | None]
 ) -> set[str]:
     """Write the notes, and the records except of batches that history has from elsewhere. Return the ids of those."""
     with history.writing("import") as connection:
-        known = _known(history, (record.batch.id for record in records))
-        left_out, changed, before = set(), [], {}
+        left_out, before = set(), {}
         for record in records:
-            old = known.get(record.batch.id)
+            old = queries.get_batch(history, record.batch.id)
             if old and (old.kind, old.name) != ("import", record.batch.name):
                 left_out.add(old.id)
                 continue
@@ -47,10 +46,8 @@ def save(
             rows = _as_json(BatchRecord(old, earlier)) if old else None
             merged = _merged(record, earlier)
             if not rows or json.dumps(rows, sort_keys=True) != json.dumps(_as_json(merged), sort_keys=True):
-                changed.append(merged)
+                recorder.save(connection, merged)
                 before[record.batch.id] = rows
-        for record in changed:
-            recorder.save(connection, record)
         before |= _save_notes(connection, notes)
         if before:  # else an undo after importing twice would do nothing
             what = os.path.realpath(path), options["name"], options["task"]
