@@ -1,5 +1,5 @@
 # Each target installs what it needs into .venv. It takes only make and Python 3.11 or later.
-# Only test-all, its parts, chaos-clusters, bench-clusters and the benchmark of hosts need root.
+# Only test-all, its parts, chaos-clusters, chaos-hosts, bench-clusters and the benchmark of hosts need root.
 PYTHON ?= python3
 VENV ?= .venv
 BIN = "$(abspath $(VENV))/bin"
@@ -13,12 +13,12 @@ COVERAGE ?= .coverage-data
 
 CLUSTERS ?= slurm htcondor kubernetes ray slurm-accounting gridengine
 BUILT_IN = $(filter-out slurm-accounting gridengine,$(CLUSTERS))
-BENCHMARKS ?= peers scale workers search transfers readers explain evals limits trends against dashboard hosts
+BENCHMARKS ?= peers scale workers search transfers readers explain evals limits trends against dashboard hosts sizes
 TARGETS ?= journal event_files events tables json reports gates progress units dates explain
 FUZZ_SECONDS ?= 60
 
 .PHONY: demo test test-all test-everyday test-slow test-postgres test-browser test-clusters test-programs coverage
-.PHONY: chaos chaos-clusters fuzz lint lint-workflow docs bench bench-clusters generate clean
+.PHONY: chaos chaos-clusters chaos-hosts fuzz lint lint-workflow docs bench bench-clusters generate clean
 
 demo: $(VENV)/.demo
 	PATH=$(BIN):"$$PATH" pacecar run examples/digits/pacecar.yaml
@@ -67,6 +67,9 @@ chaos: $(VENV)/.test
 	cd tests && $(BIN)/python -m chaos $(ARGS)
 	MODEL_EXAMPLES=1000 $(BIN)/python -m pytest tests/supervisor/test_state_machine.py --timeout 0
 	MODEL_EXAMPLES=200 $(BIN)/python -m pytest tests/client/test_resume_property.py --timeout 0
+
+chaos-hosts: $(VENV)/.test test-programs
+	cd tests && $(BIN)/python -m chaos.hosts $(ARGS)
 
 # Slurm gives up on a silent node sooner than it would, so that an outage can cost one.
 chaos-clusters: $(VENV)/.test

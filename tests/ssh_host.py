@@ -114,7 +114,12 @@ class SshHost:
     def processes(self, role):
         import psutil
 
-        return [one for one in psutil.Process(self._init).children(recursive=True) if role_of(one) == role]
+        def is_server(process):  # whose command line has only the code that reads the rest from the link
+            with contextlib.suppress(psutil.Error):
+                return "os.dup2(3, 0)" in " ".join(process.cmdline())
+
+        chosen = is_server if role == "host server" else lambda process: role_of(process) == role
+        return list(filter(chosen, psutil.Process(self._init).children(recursive=True)))
 
     def kill_supervisors(self):
         for process in self.processes("supervisor"):
