@@ -186,7 +186,8 @@ def select(
         if not any(matches(pattern, job_def.name, task) for job_def in job_defs for task in job_def.tasks):
             names = [task for job_def in job_defs for task in job_def.tasks][:2000] if "=" in pattern else None
             hint = suggest(pattern, names or [job_def.name for job_def in job_defs], "tasks" if names else "jobs")
-            raise ConfigError(f"-k {pattern!r} matches no task. {hint}")
+            problem = f"The suite has no task {pattern!r} today" if exactly else f"-k {pattern!r} matches no task"
+            raise ConfigError(f"{problem}. {hint}")
     chosen: dict[str, set[str]] = {}
     for job_def in job_defs:
         if not tags or set(tags) & set(job_def.options.tags):
