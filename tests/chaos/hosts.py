@@ -1,4 +1,7 @@
-"""Maps behind a real SSH host, whose link and processes fail. From tests/, as root: python -m chaos.hosts [--faults N]"""
+"""Maps behind a real SSH host, whose link and processes fail.
+
+From tests/, as root: python -m chaos.hosts [--faults N]
+"""
 
 import argparse
 import contextlib

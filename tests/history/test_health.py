@@ -3,17 +3,21 @@
 import pytest
 
 from pacecar.history import health, short_names
-from pacecar.history.model import Run
+from pacecar.history.model import NO_REASON, Run
 
 DAY = 86400
 
 
 def health_of(nights):
-    """A letter for each night: `.` passed, `~` passed on a retry, `s` skipped, and a capital names an error."""
+    """A letter for each night: `.` passed, `~` passed on a retry, `s` skipped, and a capital names an error.
+
+    `X` is an imported failure without a reason.
+    """
     runs = [Run("", 0, "n", "t", "", at * DAY, "passed", commit=f"c{at}") for at in range(len(nights))]
     for run, letter in zip(runs, nights, strict=True):
         run.state = "failed" if letter.isupper() else "skipped" if letter == "s" else "passed"
         run.signature, run.retried = letter if letter.isupper() else None, letter == "~"
+        run.reason = NO_REASON if letter == "X" else run.reason
     return health.of_runs(runs, len(nights) * DAY).json()
 
 
@@ -23,6 +27,7 @@ def health_of(nights):
         (".A.A.....A", ["failing", "flaky"], None),
         (".~.......A", ["failing", "flaky"], None),
         (".A.A.....B", ["failing", "flaky"], "c9"),  # no flake has failed like this
+        (".X.X.....B", ["failing", "flaky"], None),
         (".A.A...AAA", ["failing", "flaky"], "c7"),  # too many in a row for chance
         ("..AAAB", ["failing"], "c5"),
         ("..AABA", ["failing"], "c2"),  # one night's other error does not make the old one new

@@ -43,6 +43,18 @@ def statuses():
         return reports.overview(history)["names"][0]["health"]
 
 
+def test_a_failure_stands_when_its_retry_is_cancelled():
+    run = "test $PACECAR_ATTEMPT = 1 || sleep 600; echo 'ValueError: bad' >&2; exit 1"
+    suite(json.dumps({"name": "nightly", "workers": 1, "jobs": {"a": {"run": run, "matrix": {"k": [1, 2]}}}}))
+    cli("run", status=1)
+    cli("retry", "last")
+    cli("cancel", "last")
+    found = json_of("history", "nightly")["tasks"]
+    assert [(task["health"]["status"], task["runs"][-1]["reason"]) for task in found] == [
+        ("failing", "ValueError: bad")
+    ] * 2
+
+
 def test_a_mended_function_is_not_flaky():
     for function in (lambda x: x, lambda x: pacecar.log(a=x, b=x)):
         batch = pacecar.map(function, [1], name="sweep", gates=["a > 0", "b > 0"], resume=True, display=False)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from dashboard import Place, server_of_place  # noqa: F401 (a fixture)
-from helpers import until
+from helpers import cli, until
 from tabs import button, chromium_browser, expect, signed_in_page  # noqa: F401 (fixtures)
 
 from pacecar.core.folder import Folder
@@ -260,6 +260,46 @@ def test_a_loop_is_followed_between_its_steps(page, place):
         expect(page.locator("#score")).to_contain_text(re.compile(r"at step 1\s*0\.5"))
         place.write("go-step-1", "")
         expect(page.locator("h1")).to_contain_text("passed")
+
+
+def test_a_step_that_begins_after_a_pause_is_listed_as_running_and_history_says_which_step_it_has(page, place, server):
+    script = """
+        async def rollout(row):
+            await wait(f"end-{step}")
+        open("end-0", "w").close()
+        for step in range(2):
+            pacecar.evaluate([0], rollout, lambda *_: step, name="resting", step=step)
+            asyncio.run(wait("begin-1"))
+    """
+    with running(place, "resting", script):
+        page.goto("batches")
+        expect(row := page.locator("tr", has=link(page, "resting"))).to_contain_text("between steps")
+        place.write("begin-1", "")
+        expect(row).to_contain_text("running")
+        place.write("end-1", "")
+        expect(row).to_contain_text("passed")
+    batch = server.json("batch?id=resting")["batch"]["id"]
+    place.cli("rm", batch)
+    page.goto(f"batch?id={batch}&step=0")
+    expect(page.locator("main .notice", has_text="are those of its last step")).to_be_visible()
+
+
+def test_a_comparison_shows_the_chosen_scorer_and_calls_only_a_like_score_better(page, place):
+    place.python("""
+        import pacecar
+        def scorers(**values):
+            return {name: lambda row, output, value=value: value + row / 1000 for name, value in values.items()}
+        pacecar.evaluate(range(12), abs, scorers(acc=0.5, toxicity=0.1), name="polite")
+        pacecar.evaluate(range(12), abs, scorers(acc=0.5, toxicity=0.9), name="rude")
+        pacecar.evaluate(range(12), abs, scorers(rating=3, acc=0.5), name="rated")
+    """)
+    page.goto("compare?batch=polite&batch=rude&scorer=toxicity")
+    expect(page.locator("#difference b")).to_contain_text(["0.1055 toxicity", "0.9055 toxicity", "B is higher"])
+    expect(page.locator("#difference .good")).to_have_count(0)
+    page.goto("compare?batch=polite&batch=rated")
+    expect(page.locator("main .notice")).to_contain_text("A's score is acc and B's is rating")
+    expect(page.locator("#difference .said")).to_have_text("B is higher")
+    assert "A's score is `acc` and B's is `rating`" in cli("compare", "polite", "rated", **place.options).stderr
 
 
 def test_history_keeps_the_log_of_each_kind_of_failure_and_says_that_rows_cannot_pair(page, place, server):

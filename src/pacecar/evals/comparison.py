@@ -10,7 +10,8 @@ from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 from pacecar.analysis import statistics
-from pacecar.core.errors import ConfigError
+from pacecar.core.errors import ConfigError, warn
+from pacecar.core.plan import Plan
 from pacecar.core.units import plural
 from pacecar.evals import scores
 from pacecar.evals.evaluation import Evaluation
@@ -62,6 +63,12 @@ def _describe_difference(result: Comparison) -> str:
 
 def compare(a: Evaluation, b: Evaluation) -> Comparison:
     first, second = _by_key(a), _by_key(b)
+    if (
+        a.batch is not None
+        and b.batch is not None
+        and (unlike := unlike_scores(a.batch._view.plan, b.batch._view.plan))
+    ):
+        warn(f"{unlike}.")
     pairs = []
     for key in first | second:
         before, after = first.get(key), second.get(key)
@@ -86,9 +93,18 @@ def of_pairs(pairs: Sequence[Pair], shares: bool) -> Comparison | None:
     )
 
 
-def verdict(result: Comparison) -> str:
-    low, high = result.interval
-    return "B is better" if low > 0 else "B is worse" if high < 0 else "That is within the noise"
+def verdict(result: Comparison, of_score: bool = True) -> str:
+    """Only of the score is it known that higher is better. Another scorer may count toxic replies."""
+    (low, high), (up, down) = result.interval, ("better", "worse") if of_score else ("higher", "lower")
+    return f"B is {up}" if low > 0 else f"B is {down}" if high < 0 else "That is within the noise"
+
+
+def unlike_scores(a: Plan, b: Plan) -> str | None:
+    """Say so if two evaluations take their scores from scorers of different names."""
+    first, second = (plan.eval_config.scorers[:1] if plan.eval_config else [] for plan in (a, b))
+    if first and second and first != second:
+        return f"A's score is `{first[0]}` and B's is `{second[0]}`, so they may not measure the same thing"
+    return None
 
 
 def _by_key(evaluation: Evaluation) -> dict[str, Group]:

@@ -221,6 +221,7 @@ def _batch_row(view: BatchView, groups: list[batch_view.FailureGroup]) -> BatchR
 def _run(task: TaskView, batch: BatchRow, setups: dict[tuple[int, int], str]) -> Run:
     """Make a task's row. `setups` caches `setup`, which the tasks of a job share."""
     task_identity, last = identity(task), task.attempts[-1] if task.attempts else None
+    last = (standing := _standing_failure(task)) or last
     # A retry may come from another commit, or another branch. So may the gates that judged it again.
     plan, job = task.as_it_ran(last) if last else (task.batch.plan, task.job)
     unofficial = why_unofficial(plan) or (why_unofficial(task.batch.plan) if job.gates != task.job.gates else None)
@@ -257,11 +258,23 @@ def _run(task: TaskView, batch: BatchRow, setups: dict[tuple[int, int], str]) ->
         setup=setups[key],
         unofficial=unofficial.label if unofficial else None,
     )
+    if standing:
+        run.state, run.cause, run.reason = "failed", standing.cause, standing.reason
+        run.signature = explain.signature(standing.reason or "")
+        run.regressed = standing.cause == "gate" and bool(baselines.regressed(standing.gates or []))
     if task.job.search and task.code in (PASSED, PRUNED) and searches.best(task.batch.state, task.job) is None:
         run.state, run.in_baseline, run.cause = "failed", False, "gate"
         run.reason = f"no best trial: {searches.why_no_best(task.batch.state, task.job)}"
         run.signature = explain.signature(run.reason)
     return run
+
+
+def _standing_failure(task: TaskView) -> Attempt | None:
+    """Return the attempt with which the task had failed, if a retry or a resume of it was then cancelled."""
+    ended = [attempt for attempt in task.attempts if attempt.state != "cancelled"] if task.state == "cancelled" else []
+    state = task.batch.state
+    reopened = any(state.workers[attempt.worker].revision < state.opened[task.index] for attempt in ended)
+    return ended[-1] if reopened and ended[-1].state == "failed" and not ended[-1].suspect else None
 
 
 def _detail(task: TaskView) -> Detail:

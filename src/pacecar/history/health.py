@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from pacecar.core.verdicts import is_own_trouble
 from pacecar.history import queries
 from pacecar.history.database import History
-from pacecar.history.model import BATCH_GATES, BatchRow, Run
+from pacecar.history.model import BATCH_GATES, NO_REASON, BatchRow, Run
 from pacecar.history.schema import batches
 from pacecar.history.schema import runs as table
 
@@ -122,8 +122,9 @@ def of_runs(everything: Sequence[Run], now: float) -> Health | None:
         alike = [at for at in range(start, len(runs)) if runs[at].signature == last.signature]
         health.failing = Failures(runs[start], runs[start - 1] if start else None, count)
         health.error = Failures(runs[alike[0]], runs[alike[0] - 1] if alike[0] else None, len(alike))
-        # A run that passed on a retry does not say how it failed at first.
-        familiar = retried or any(run.signature == last.signature for run in compress(recent, flaked))
+        # A run that passed on a retry does not say how it failed at first, and an imported one may not either.
+        past = compress(recent, flaked)
+        familiar = retried or any(run.reason == NO_REASON or run.signature == last.signature for run in past)
         health.may_be_flake = flaky and familiar and not last.regressed and health.flaky_rate**count > _BY_CHANCE
     return health
 

@@ -19,7 +19,7 @@ from pacecar.core import dates
 from pacecar.core.errors import ConfigError
 from pacecar.history import extras, imports, lookalikes
 from pacecar.history.database import History
-from pacecar.history.model import Acceptance, BatchRecord, BatchRow, Detail, Run, Triage, key_of
+from pacecar.history.model import NO_REASON, Acceptance, BatchRecord, BatchRow, Detail, Run, Triage, key_of
 from pacecar.history.shelf import Shelf
 
 _COLUMNS = {
@@ -245,7 +245,7 @@ class _RecordBuilder:
         run.overridden = bool(_flag(row, "overridden"))
         run.in_baseline &= not run.overridden or run.variables is not None  # else it would be like any run
         if state == "failed":
-            run.cause, run.reason = str(row.get("@cause") or "code")[:20], str(row.get("@reason") or "it failed")
+            run.cause, run.reason = str(row.get("@cause") or "code")[:20], str(row.get("@reason") or NO_REASON)
             run.signature = explain.signature(run.reason)
         detail = Detail(batch_id, 0)
         detail.params = row["@params"] if isinstance(row.get("@params"), dict) else {}

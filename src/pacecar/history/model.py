@@ -108,6 +108,7 @@ class Run:
 
 
 WHOLE = -1
+NO_REASON = "it failed"  # of an imported failure whose file does not say why
 BATCH_GATES = "batch gates"  # a task's name that no job can have
 EVALUATION, LARGE_MAP = "evaluation", "all"
 WHOLE_TASKS = (BATCH_GATES, EVALUATION, LARGE_MAP)  # what a run at the position WHOLE is called

@@ -7,6 +7,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pacecar.core import nfs
@@ -34,7 +35,7 @@ class Dashboard:
         self._opening = threading.Lock()
         self._open = LruCache[FolderSource](48)
         self._logs = LruCache[GrowingLog](6)
-        self._ended: dict[str, tuple[int, BatchSummary]] = {}  # with how many supervisors each had
+        self._ended: dict[str, tuple[tuple[Path, Path], BatchSummary]] = {}  # with how many supervisors each had
         self._cache = LruCache[tuple[float, Any]](256)
 
     @contextlib.contextmanager
@@ -117,13 +118,15 @@ class Dashboard:
         summaries = []
         for header in self.cached("headers", _unrecorded):
             folder = header.folder
-            if (known := self._ended.get(folder.id)) and not nfs.exists(folder.ledger(known[0] + 1)):
+            if (known := self._ended.get(folder.id)) and not any(map(nfs.exists, known[0])):
                 summaries.append(known[1])
             else:
                 with contextlib.suppress(PacecarError, OSError), self._open_folder(header) as source:
                     summaries.append(summary := source.summary())
                     if summary.ended:
-                        self._ended[folder.id] = source.view.owners, summary
+                        view = source.view  # a loop's next step brings a revision, and no new supervisor
+                        reopening = folder.ledger(view.owners + 1), folder.plan(view.state.revision + 1)
+                        self._ended[folder.id] = reopening, summary
         return summaries
 
     def running(self) -> Iterator[FolderSource]:

@@ -61,7 +61,8 @@ def _contents(source: BatchSource, batch: BatchSummary, query: Query, width: int
         return {"searches": searches, "is_open": is_open} | _tasks(source, batch, query, width)
     if source.whole and batch.kind == "evaluation":
         figures, curves = source.task(WHOLE).latest, charts.overlaid([("score", source.curves(WHOLE))])
-        return {"figures": figures, "slices": scores.by_slice(figures), "charts": curves}
+        is_loop = "score" in source.curves(WHOLE)
+        return {"figures": figures, "slices": scores.by_slice(figures), "charts": curves, "last_step_only": is_loop}
     summary = {"summary": source.metrics(WHOLE)} if source.whole else {}
     return summary | {"lacks_trials": source.lacks_trials} | _tasks(source, batch, query, width)
 

@@ -52,6 +52,9 @@ def section(a: Side, b: Side, query: Query) -> dict[str, Any]:
     pairs = [Pair(key, first.get(key), second.get(key)) for key in first | second]
     shares = a.index.are_shares(scorer) and b.index.are_shares(scorer)
     result = comparison.of_pairs(pairs, shares)
+    unlike = comparison.unlike_scores(*(plans := [one.index.view.plan for one in (a, b)]))
+    firsts = {name for plan in plans if plan.eval_config for name in plan.eval_config.scorers[:1]}
+    directed = not unlike and scorer in ("score", *firsts)
     lists = {
         "regressed": result.regressed if result else [],
         "improved": result.improved if result else [],
@@ -74,7 +77,12 @@ def section(a: Side, b: Side, query: Query) -> dict[str, Any]:
     return {
         "rows": rows,
         "evaluations": (a, b),
-        "verdict": result and comparison.verdict(result),
+        "verdict": result and comparison.verdict(result, directed),
+        "directed": directed,
+        "unlike": unlike if scorer == "score" else None,
+        "tiles": [
+            one.figures if scorer == "score" else _figures(own, shares) for one, own in ((a, first), (b, second))
+        ],
         "how_rows_pair": comparison.HOW_ROWS_PAIR,
         "scorers": scorers,
         "shares": shares,
@@ -90,6 +98,14 @@ def section(a: Side, b: Side, query: Query) -> dict[str, Any]:
             "sides": [_sample(one, pair, scorer, query) for one in (a, b)],
         },
     }
+
+
+def _figures(means: dict[str, float | None], shares: bool) -> dict[str, float]:
+    """Return a scorer's mean over the rows and its interval, under the names that the score's have."""
+    if not (known := [mean for mean in means.values() if mean is not None]):
+        return {}
+    found = statistics.estimate(known, (0, 1) if shares else None)
+    return {"score": found.mean, "interval.low": found.low, "interval.high": found.high}
 
 
 def other_figures(sides: Sequence[dict[str, Any]]) -> dict[str, list[Any]]:
