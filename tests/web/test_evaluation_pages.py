@@ -226,8 +226,10 @@ def test_spend_is_shown_against_the_budget(page, server):
 
 
 def test_a_step_has_its_own_verdict_gates_and_failures(page):
+    page.goto("batches")
+    expect(page.locator("tr", has=link(page, "loop"))).to_contain_text("passed at its last step")
     page.goto("batch?id=loop")
-    expect(page.locator("h1")).to_contain_text("passed")
+    expect(page.locator("h1")).to_contain_text("passed at its last step")
     expect(page.locator("#failures")).to_have_count(0)
     link(page, "Step 2: failed").click()
     expect(page.locator("h1")).to_contain_text("step 2 failed")

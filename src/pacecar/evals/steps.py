@@ -111,6 +111,10 @@ def note_caller(folder: Folder) -> None:
         journal.replace(folder.path / _CALLER, journal.to_json(ProcessIdentity.of(os.getpid())))
 
 
+def is_loop(folder: Folder) -> bool:
+    return (folder.path / _CALLER).exists()
+
+
 def may_go_on(folder: Folder, ended: float) -> bool:
     """Tell whether a batch that has ended is a loop whose script still runs, and so may add a step."""
     try:

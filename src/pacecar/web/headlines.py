@@ -48,4 +48,6 @@ def _with_headline(batch: BatchSummary) -> BatchSummary:
         return replace(batch, has_check=True, headline=of_check(check) if is_branch else None)
     if folder and batch.ended and batch.state == "finished" and steps.may_go_on(folder, batch.ended):
         return replace(batch, headline=Headline("running", "between steps"))
+    if folder and batch.state == "finished" and not batch.learning and steps.is_loop(folder):
+        return replace(batch, headline=Headline(batch.mark, f"{batch.mark} at its last step"))
     return batch
