@@ -13,7 +13,7 @@ COVERAGE ?= .coverage-data
 
 CLUSTERS ?= slurm htcondor kubernetes ray slurm-accounting gridengine
 BUILT_IN = $(filter-out slurm-accounting gridengine,$(CLUSTERS))
-BENCHMARKS ?= peers scale workers search transfers readers explain evals limits trends against dashboard hosts sizes
+BENCHMARKS ?= peers scale workers search transfers readers explain evals limits trends against dashboard hosts sizes history
 TARGETS ?= journal event_files events tables json reports gates progress units dates explain
 FUZZ_SECONDS ?= 60
 
