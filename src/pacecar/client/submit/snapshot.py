@@ -98,7 +98,7 @@ def add(folder: Folder, plan: Plan) -> Plan:
 
 
 def _within_limit(
-    root: Path, limit: int, listed: Container[str], entered: Container[Path]
+    root: Path, limit: int, listed: Container[str], entered: Container[Path] = ()
 ) -> Iterator[tuple[str, Path]]:
     sizes: dict[str, int] = {}
     total = 0
