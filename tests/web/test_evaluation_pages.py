@@ -135,7 +135,7 @@ def test_nothing_is_cut_from_a_conversation(page, place):
     link(page, "many").click()
     expect(page.locator(".opened .message:not(.field)")).to_have_count(242)
     link(page, "↓ Next").click()
-    expect(page.locator(".opened .from-assistant .turn")).to_have_text("word " * 5600 + "the very end")
+    expect(page.locator(".opened .from-assistant .turn")).to_have_text(["word " * 5600 + "the very end"])
     assert "202 turns more, which the dashboard shows" in place.cli("report", "talks")
 
 
@@ -149,7 +149,7 @@ def test_content_blocks_are_shown_for_what_they_are_and_text_stays_text(page):
     assert opened.locator("img").evaluate_all("(all) => all.map((one) => one.naturalWidth)") == [1]
     expect(opened).to_contain_text(re.compile(r"cat\.png.*<img src=x onerror=alert\(1\)>", re.S))
     page.keyboard.press("j")
-    expect(opened.locator(".from-tool")).to_contain_text("5")
+    expect(opened.locator(".from-tool")).to_contain_text(["5"])
 
 
 def test_samples_are_searched_sliced_and_counted(page, server):
