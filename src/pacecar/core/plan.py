@@ -578,7 +578,8 @@ class JobSpec(NamedTuple):
             "limits": Limits(**data["limits"]),
             "eval_config": config,
         }
-        return cls(**{name: (data | nested)[name] for name in cls._fields if name in data | nested})
+        given = data | nested
+        return cls(**{name: given[name] for name in cls._fields if name in given})
 
 
 _GROWING = ("jobs", "blocks", "rounds")

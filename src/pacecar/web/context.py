@@ -35,7 +35,7 @@ class Dashboard:
         self._opening = threading.Lock()
         self._open = LruCache[FolderSource](48)
         self._logs = LruCache[GrowingLog](6)
-        self._ended: dict[str, tuple[tuple[Path, Path], BatchSummary]] = {}  # with how many supervisors each had
+        self._ended: dict[str, tuple[tuple[Path, Path], BatchSummary]] = {}  # with the files that would reopen each
         self._cache = LruCache[tuple[float, Any]](256)
 
     @contextlib.contextmanager

@@ -40,14 +40,14 @@ def of_check(check: Check) -> Headline:
 
 
 def _with_headline(batch: BatchSummary) -> BatchSummary:
-    folder = (
-        home.find(batch.id).folder if batch.kind in ("evaluation", "comparison") and home.has_id(batch.id) else None
-    )
-    if folder and batch.kind == "comparison" and (check := stored.load(folder)):
+    if batch.kind not in ("evaluation", "comparison") or not home.has_id(batch.id):
+        return batch
+    folder = home.find(batch.id).folder
+    if batch.kind == "comparison" and (check := stored.load(folder)):
         is_branch = check.report["branch"]["batch"] == batch.id
         return replace(batch, has_check=True, headline=of_check(check) if is_branch else None)
-    if folder and batch.ended and batch.state == "finished" and steps.may_go_on(folder, batch.ended):
+    if batch.ended and batch.state == "finished" and steps.may_go_on(folder, batch.ended):
         return replace(batch, headline=Headline("running", "between steps"))
-    if folder and batch.state == "finished" and not batch.learning and steps.is_loop(folder):
+    if batch.state == "finished" and not batch.learning and steps.is_loop(folder):
         return replace(batch, headline=Headline(batch.mark, f"{batch.mark} at its last step"))
     return batch
