@@ -54,9 +54,9 @@ def outcome(read):
         *(("a.csv", ("a,b\n" + "1,2\n" * 2000 + "é,3").encode(codec)) for codec in ("cp1252", "utf_16", "utf_16_le")),
         *(("a.jsonl", text.encode()) for text in ("", '{"a":1}\n\n{"a":2}\r\n', '{"a":\n1}', '[{"a":1}]', "{}\n1")),
         *(("a.jsonl", text.encode()) for text in ('{"a":1}\n{"a"', "{}\r\r\n{}", "{}\n \n\ufeff{} {}")),
-        ("a.tsv.gz", gzip.compress(b"a\tb\n1\t2")),
-        ("a.csv", gzip.compress(b"a,b\n1,2")),
-        ("a.jsonl.gz", gzip.compress(b"{}")[:-4]),
+        ("a.tsv.gz", gzip.compress(b"a\tb\n1\t2", mtime=0)),  # or its id would differ between pytest's workers
+        ("a.csv", gzip.compress(b"a,b\n1,2", mtime=0)),
+        ("a.jsonl.gz", gzip.compress(b"{}", mtime=0)[:-4]),
     ],
     ids=lambda value: ascii(value)[:30],
 )
