@@ -52,13 +52,8 @@ class _Series:
     def __init__(
         self, history: History, identity: TaskIdentity, batch: str, other: str | None, since: float | None, most: int
     ) -> None:
-        self.history, self.identity, self.batch, self.task, self.most = (
-            history,
-            identity,
-            batch,
-            other or identity.task,
-            most,
-        )
+        self.history, self.identity, self.batch = history, identity, batch
+        self.task, self.most = other or identity.task, most
         alike = [runs.c.smoke == identity.smoke] if other else comparable_to(identity)
         self._conditions = [runs.c.created >= (since or 0), *alike]
         self._accepted = {acceptance.measure for acceptance in accepted(history, identity.name, self.task)}

@@ -166,8 +166,8 @@ def _parsed(value: Any) -> Any:
 
 
 def _result(content: Any, call_id: Any, failed: bool) -> Block:
-    is_json = isinstance(content, str) and isinstance(_parsed(content), dict | list)
-    inner = [_data(_parsed(content))] if is_json else list(_content(content))
+    parsed = _parsed(content) if isinstance(content, str) else None
+    inner = [_data(parsed)] if isinstance(parsed, dict | list) else list(_content(content))
     failed = failed or (isinstance(content, str) and content.startswith("Error: "))  # as an `Agent` words it
     return Block("result", inner=inner, call_id=str(call_id or ""), failed=failed)
 

@@ -44,6 +44,11 @@ def make(python: str | None, wanted: str | list[str] | None, cwd: str) -> Enviro
     return replace(environment, digest=packages.digest(environment, cwd))
 
 
+def import_root(project: Path) -> Path:
+    """Return the folder from which a project's code is imported."""
+    return project / "src" if (project / "src").is_dir() else project
+
+
 def _names(paths: list[Path], cwd: str) -> list[str]:
     return list(dict.fromkeys(os.path.relpath(path, cwd) for path in paths))
 
@@ -64,7 +69,7 @@ def _from_path(environment: Environment, wanted: str, cwd: str) -> Environment:
         raise config_error(wanted, f"packages: {os.path.normpath(project)} has no {lacking[-1]}. {fix}.")
     files += [pin for pin in [project / ".python-version"] if pin.is_file()]
     folders = [project / name for name in _LOCKED_FOLDER.findall(_text(files[1]))]
-    roots = [folder / "src" if (folder / "src").is_dir() else folder for folder in folders]
+    roots = list(map(import_root, folders))
     return replace(environment, source="project", files=_names(files, cwd), path=_names(roots, cwd))
 
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pacecar.client.submit.environments import import_root
 from pacecar.core import journal
 from pacecar.core.errors import ConfigError, warn
 from pacecar.core.folder import Folder
@@ -49,7 +50,7 @@ def import_paths(plan: Plan, own: Callable[[str], Path] = Path) -> dict[str, lis
     if not plan.host:
         return {}
     root = Path(os.path.realpath(plan.root))
-    layout = [root / "src" if (root / "src").is_dir() else root] if _is_project(root) else []
+    layout = [import_root(root)] if _is_project(root) else []
     installed = [own(entry) for entry in sys.path[1:] if os.path.isabs(entry) and "-packages" not in entry]
     paths = {}
     for job in plan.variants():

@@ -60,9 +60,9 @@ def _contents(source: BatchSource, batch: BatchSummary, query: Query, width: int
         is_open = source.view.batch_state.is_open and batch.state == "running"
         return {"searches": searches, "is_open": is_open} | _tasks(source, batch, query, width)
     if source.whole and batch.kind == "evaluation":
-        figures, curves = source.task(WHOLE).latest, charts.overlaid([("score", source.curves(WHOLE))])
-        is_loop = "score" in source.curves(WHOLE)
-        return {"figures": figures, "slices": scores.by_slice(figures), "charts": curves, "last_step_only": is_loop}
+        figures, curves = source.task(WHOLE).latest, source.curves(WHOLE)
+        drawn, is_loop = charts.overlaid([("score", curves)]), "score" in curves
+        return {"figures": figures, "slices": scores.by_slice(figures), "charts": drawn, "last_step_only": is_loop}
     summary = {"summary": source.metrics(WHOLE)} if source.whole else {}
     return summary | {"lacks_trials": source.lacks_trials} | _tasks(source, batch, query, width)
 
