@@ -1,5 +1,6 @@
 """The supervisor keeps turning while it packs, unpacks and deletes. site/apart.py makes that work last."""
 
+import contextlib
 import os
 import signal
 import socket
@@ -15,10 +16,14 @@ from helpers import cli, go, kill, pid_in, status, suite, tasks, until, write
 from pacecar.core import archives, journal, messages
 from pacecar.core.folder import SUBFOLDERS, Folder
 from pacecar.core.messages import Assignment, Ending
+from pacecar.engines import relay_server
+from pacecar.engines.base import Status
 from pacecar.engines.relay_server import RelayServer
 from pacecar.store import ledger
 from pacecar.supervisor.ownership import Ownership
-from pacecar.worker.remote import relay, transfer
+from pacecar.supervisor.transfers import Transfers
+from pacecar.worker.mailbox import Wakeup
+from pacecar.worker.remote import relay, sync_agent, transfer
 
 
 @pytest.fixture
@@ -112,6 +117,29 @@ def test_a_worker_that_ends_during_the_unpacking_is_settled_after_it(cluster):
     assert [attempt["state"] for attempt in tasks()["train"]["attempts"]] == ["failed", "passed"]
 
 
+@pytest.mark.slow
+def test_a_worker_that_outlives_a_power_cut_is_replaced_if_its_journal_has_a_gap(cluster):
+    write("train.sh", f"if mkdir {cluster}/first; then echo begun; sleep 600; fi")
+    suite("jobs: {train: {run: exec sh train.sh, pool: apart, backoff: 0}}")
+    cli("run", "--detach", cold=True)
+    path = Path(status()["folder"], "workers/1-1.journal")
+    until(lambda: path.exists() and b"begun" in path.read_bytes(), "the task's output")
+    kill("supervisor")
+    os.truncate(path, 0)
+    cli("resume", "last", "--detach", cold=True)
+    until(lambda: status()["passed"], "the task to run again")
+
+
+@pytest.mark.parametrize(("event", "synced"), [("worker", True), ("assign", True), ("begin", False)])
+def test_the_ledger_is_on_the_disk_before_another_host_acts_on_it(tmp_path, monkeypatch, event, synced):
+    ownership, syncs = Ownership(make_folder(tmp_path / "batch"), inline=False), []
+    monkeypatch.setattr(journal, "SYNC_SECONDS", 600)
+    monkeypatch.setattr(journal, "sync", syncs.append)
+    ownership.write([{"e": event}], for_other_hosts=True)
+    assert bool(syncs) == synced
+    ownership.leave("it stopped")
+
+
 def test_the_heartbeat_goes_on_while_the_loop_waits(tmp_path, monkeypatch):
     monkeypatch.setattr(ledger, "HEARTBEAT_SECONDS", 0.01)
     ownership = Ownership(folder := make_folder(tmp_path / "batch"), inline=False)
@@ -200,6 +228,61 @@ def test_a_lost_answer_does_not_cost_the_next_attempt_its_checkpoint(link):
 def test_a_worker_whose_agent_died_before_its_first_word_can_leave(link):
     link.uploader.finish()  # while this raises, the sync agent tries again, for an hour
     assert not link.near.journal("1-1").exists()
+
+
+def test_a_journal_and_its_results_are_put_on_the_disk_while_the_worker_runs(link, monkeypatch):
+    synced = []
+    monkeypatch.setattr(journal, "SYNC_SECONDS", 0)
+    monkeypatch.setattr(journal, "sync", lambda fd: synced.append(os.fstat(fd).st_ino))
+    write(link.far.path / "results/0.2.pickle", "large")
+    link.end(2)
+    (transfers := Transfers(link.near)).receive("1-1", thorough=True)
+    until(lambda: transfers.background.finish() and not transfers.background.unfinished, "the unpacking")
+    for path in (link.near.journal("1-1"), link.near.path / "results/0.2.pickle"):
+        assert path.stat().st_ino in synced
+
+
+def test_a_sync_agent_wakes_its_stopped_agent(tmp_path, monkeypatch):
+    monkeypatch.setattr(sync_agent, "_AGENT_SILENCE_SECONDS", 0)
+    config = {"worker": "1-1", "linger": 1, "checkpoint_interval": 600}
+    syncer = sync_agent.SyncAgent(
+        DirectRelay(make_folder(tmp_path / "near")), make_folder(tmp_path / "far"), config, ""
+    )
+    ends = Wakeup.pair()
+    with subprocess.Popen(["sh", "-c", "kill -STOP $$"]) as agent, ends[0].socket, ends[1].socket:
+        threading.Thread(target=syncer._sync, args=(agent, ends[0]), daemon=True).start()
+        try:
+            assert agent.wait(30) == 0
+        finally:
+            agent.kill()
+
+
+def test_a_silent_sync_agent_is_given_up_and_a_busy_one_is_not(tmp_path, monkeypatch):
+    monkeypatch.setattr(relay_server, "_SILENCE_SECONDS", 0.25)
+    monkeypatch.setattr(relay_server, "_UNREACHABLE_TIMEOUT_SECONDS", 0.25)
+    code = "import time; from pacecar.worker.remote import relay; relay.Relay().keep_alive('', 0.01); time.sleep(600)"
+    requests = []
+
+    @contextlib.contextmanager
+    def connect():
+        with socket.socket(socket.AF_UNIX) as stream:
+            stream.connect(relay.SOCKET)
+            yield lambda: stream.recv(1 << 20), stream.sendall
+
+    def answer(request, data):
+        requests.append(request)
+        return relay.encode([None, False])
+
+    with subprocess.Popen([sys.executable, "-c", code]) as worker:
+        connection = relay_server.RelayConnection(SimpleNamespace(answer=answer), connect)
+        try:
+            until(lambda: len(requests) > 3 and connection.report(Status()) == Status(), "the busy worker's requests")
+            worker.send_signal(signal.SIGSTOP)
+            exit = until(lambda: connection.report(Status()).exit, "the worker to be given up")
+            assert exit == ("its worker cannot be reached: it has stopped answering", "infrastructure")
+        finally:
+            connection.closed = True
+            worker.kill()
 
 
 def test_the_bridge_does_not_crash_when_its_worker_is_killed():

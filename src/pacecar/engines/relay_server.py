@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import threading
@@ -26,6 +27,7 @@ Stream = tuple[Callable[[], bytes], Callable[[bytes], object]]  # read, write
 _log = Logger(__name__)
 _UNREACHABLE_TIMEOUT_SECONDS = 600.0
 _CLUSTER_OUTAGE_SECONDS = 120.0
+_SILENCE_SECONDS = 90.0  # of an open stream. One to a worker that is still in its `setup` ends sooner
 
 
 class RelayServer:
@@ -79,6 +81,7 @@ class RelayConnection(threading.Thread):
         self._server, self._connect = server, connect
         self._received_at = self._reported_at = self._outage_began = time.monotonic()
         self._ever_connected = False
+        self._opened_at = math.inf  # while no stream is open
         self._error: SubmitError | None = None
         self.closed = False
         self.start()
@@ -87,7 +90,7 @@ class RelayConnection(threading.Thread):
         while not self.closed:
             try:
                 with self._connect() as (read, write):
-                    receiver = relay.Receiver(read)
+                    receiver, self._opened_at = relay.Receiver(read), time.monotonic()
                     while not self.closed:
                         request = receiver.message()
                         self._received_at, self._error, self._ever_connected = time.monotonic(), None, True
@@ -96,15 +99,17 @@ class RelayConnection(threading.Thread):
                 self._error = error
             except (OSError, EOFError, ValueError, IndexError, TypeError) as error:
                 self._error = SubmitError(str(error) or "the stream ended")
+            self._opened_at = math.inf
             _log.debug("a relay connection has ended: %s", self._error or "it was closed")
             time.sleep(min(10.0, 0.5 + (time.monotonic() - self._received_at) / 10))
 
     def report(self, status: Status) -> Status:
         """Add the connection's state to the engine's status of a running worker."""
         now, last_report, self._reported_at = time.monotonic(), self._reported_at, time.monotonic()
-        error = self._error
+        silent = now - max(self._opened_at, self._received_at) > _SILENCE_SECONDS
+        error = SubmitError("it has stopped answering") if silent else self._error
         # Time when the cluster itself did not answer, or the worker was still in its `setup`, does not count.
-        if error is None or not self._ever_connected or now - last_report > _CLUSTER_OUTAGE_SECONDS:
+        if error is None or not (self._ever_connected or silent) or now - last_report > _CLUSTER_OUTAGE_SECONDS:
             self._outage_began = now
         if error is None:
             return status

@@ -110,9 +110,11 @@ class Ownership:
             return
         self.check()
         self._writer.append(ledger.EVENTS, journal.to_json(events))
+        # Other hosts outlive a power cut here, so the ledger must not forget a worker or what it was given.
+        sync = for_other_hosts and (self._networked or any(event["e"] in ("worker", "assign") for event in events))
         events.clear()
         self._writer.flush()
-        if for_other_hosts and self._networked:
+        if sync:
             self._writer.sync()
             self._writer.flush()  # which raises the sync's error
             self.check()  # a successor that claims after this finds the events on the server

@@ -161,6 +161,8 @@ def _unpack(sent: list[Path], scratch: Path) -> dict[Path, Path | None]:
         with contextlib.suppress(*archives.DAMAGE):
             archives.unpack(archive, scratch / archive.stem)
             opened[archive] = scratch / archive.stem
+        for result in (scratch / archive.stem).glob("results/*"):  # as a runner does, before the journal tells of it
+            journal.sync_path(result)
     return opened
 
 

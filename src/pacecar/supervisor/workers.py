@@ -64,6 +64,12 @@ class WorkerHandle:
     def usable(self) -> bool:
         return not (self.dismissed or self.pending or self.status.adopting)
 
+    @property
+    def damaged(self) -> bool:
+        """Whether the rest of its journal can never be read. Another host's writes over NFS may leave passing gaps."""
+        written_here = not self.engine.CAPABILITIES.cluster or (self.remote and not self._networked)
+        return self.status.reader.damaged and written_here
+
     def fits(self, job: Job) -> bool:
         alike = self.job is job or (self.worker.pool == job.pool and self.resources == job.resources)
         return alike and not self.dismissed and (self.job or job).environment == job.environment
@@ -342,9 +348,7 @@ class WorkerManager:
                 self._reap(handle, exit)
             elif handle.status.left and not handle.wakeup and not handle.status.unsettled:
                 self._reap(handle, Exit("its worker left"))
-            elif (silence_limit and handle.silent > silence_limit) or (
-                handle.status.reader.damaged and not handle.engine.CAPABILITIES.cluster
-            ):
+            elif (silence_limit and handle.silent > silence_limit) or handle.damaged:
                 self._reap(handle, Exit("its worker stopped answering"))
 
     def _record_placement(self, handle: WorkerHandle, engine_status: Status) -> None:
@@ -376,7 +380,7 @@ class WorkerManager:
         if exit.cause == DISK_FULL:  # left in the ledger, for a resume to settle without blame
             del self.handles[worker.id]
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        if worker.host and not handle.engine.CAPABILITIES.cluster:  # a killed agent has not done this itself
+        if worker.host and (handle.remote or not handle.engine.CAPABILITIES.cluster):  # it may be killed before it can
             with contextlib.suppress(FileNotFoundError):
                 journal.sync_path(self._batch.folder.journal(worker.id))
         held = bool(worker.tasks)

@@ -13,6 +13,7 @@ import select
 import socket
 import struct
 import sys
+import threading
 import time
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -73,6 +74,18 @@ class Relay:
         self._listener.listen()
         self._connection: socket.socket | None = None
         self._receiver = Receiver(self._receive)
+        self._asking = threading.Lock()
+
+    def keep_alive(self, path: str, seconds: float) -> None:
+        """Ask for `path` so often from now on, since a worker that is silent while it packs would be given up."""
+
+        def ask() -> None:
+            while True:
+                time.sleep(seconds)
+                with contextlib.suppress(StoreUnreachable):
+                    self.read(path, 0, 0)
+
+        threading.Thread(target=ask, daemon=True, name="pacecar-heartbeat").start()
 
     def _receive(self) -> bytes:
         assert self._connection
@@ -80,6 +93,10 @@ class Relay:
         return self._connection.recv(1 << 20) if self._connection in ready else b""
 
     def _request(self, *request: Any, data: bytes = b"") -> tuple[Any, bytes]:
+        with self._asking:
+            return self._exchange(request, data)
+
+    def _exchange(self, request: tuple[Any, ...], data: bytes) -> tuple[Any, bytes]:
         while select.select([self._listener], [], [], 0 if self._connection else 0.2)[0]:
             self._disconnect()
             self._connection = self._listener.accept()[0]

@@ -28,6 +28,7 @@ T = TypeVar("T")
 _log = Logger(__name__)
 ENVIRONMENT = "environment.json"  # HTCondor brings it; it is deleted as soon as it is read
 _SIGTERM_TIMEOUT_SECONDS = 60.0  # after SIGTERM, when the engine is about to kill us anyway
+_AGENT_SILENCE_SECONDS = 1.5 * messages.BEAT_SECONDS
 
 
 class SyncConfig(TypedDict):
@@ -84,7 +85,7 @@ class SyncAgent:
 
     def _sync(self, agent: subprocess.Popen[bytes], wakeup: Wakeup) -> None:
         """Copy in both directions until the agent exits."""
-        busy = needed = copied = metrics_at = time.monotonic()
+        busy = needed = copied = metrics_at = heard = time.monotonic()
         while agent.poll() is None:
             now = time.monotonic()
             due = now - copied > self._config["checkpoint_interval"]
@@ -92,7 +93,8 @@ class SyncAgent:
                 if self._forward_inbox():
                     busy = now
                 holding = bool(self._downloader.held)
-                self._uploader.step(live_output=due or self._is_watched(now))
+                if self._uploader.step(live_output=due or self._is_watched(now)):
+                    heard = now
                 needed = time.monotonic() if holding else needed  # a long transfer is not idleness
                 if due:
                     self._uploader.send_checkpoints()
@@ -104,6 +106,9 @@ class SyncAgent:
             except StoreUnreachable as error:
                 self._log_outage(error)
                 time.sleep(0.2)
+            if now - heard > _AGENT_SILENCE_SECONDS:  # the batch would wait for ever for a stopped agent
+                agent.send_signal(signal.SIGCONT)
+                heard = now
             needed = max(needed, busy, now if self._downloader.held else 0)
             if now - needed > messages.IDLE_SECONDS:
                 _log.debug("the sync agent dismisses worker %s, which has been idle for too long", self._worker)
@@ -170,4 +175,6 @@ def main(config_json: str, granted: str) -> None:
     for name in SUBFOLDERS:
         (folder.path / name).mkdir(parents=True)
     store = Chirp(config["folder"], environment) if config["link"] == "chirp" else Relay()
+    if isinstance(store, Relay):
+        store.keep_alive(folder.name_of(folder.inbox(config["worker"], 1)), messages.BEAT_SECONDS)
     sys.exit(SyncAgent(store, folder, config, granted).run())

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import fnmatch
+import math
 import os
 import shutil
+import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -124,6 +126,7 @@ class Uploader:
         self._sent: dict[Path, int] = {}
         self._checkpoints, self._meanwhile = downloader.checkpoints, meanwhile
         self._files_sent_to = 0  # in the journal
+        self._sync_at = math.inf  # when the journal that has been sent is to be put on the disk
         self._archives_sent = 0
         self._metric_files: Signature = []
 
@@ -145,6 +148,11 @@ class Uploader:
         for path in files:
             shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink()
         self._mirror(self._journal, reader.offset)
+        if reader.offset > start:
+            self._sync_at = min(self._sync_at, time.monotonic() + journal.SYNC_SECONDS)
+        if time.monotonic() >= self._sync_at:
+            self._store.sync(self._folder.name_of(self._journal))
+            self._sync_at = math.inf
         for segments in self._listed("segments") if live_output else ():
             self._mirror_segments(segments)
         return reader.offset > start
