@@ -1,12 +1,13 @@
 """A cluster whose jobs are plain processes, which share the batch folder. Its own files are in TEST_CLUSTER."""
 
+import contextlib
 import json
 import os
 import subprocess
 import time
 from pathlib import Path
 
-from pacecar.core import processes
+from pacecar.core import journal, processes
 from pacecar.core.processes import ProcessIdentity
 from pacecar.engines.base import Exit, Status
 from pacecar.engines.cluster import Cluster
@@ -33,8 +34,12 @@ class Nodes(Cluster):
     def run(self, worker, command):
         (scratch := self.scratch(worker)).mkdir(exist_ok=True)
         env = processes.with_tag(os.environ, worker_tag(self.folder, worker))
-        job = subprocess.Popen(command, cwd=scratch, env=env, start_new_session=True)
-        (scratch / "job").write_text(json.dumps(ProcessIdentity.of(job.pid)))
+        # As on a real cluster, a job runs only once it is listed, whenever its submitter is killed.
+        gated = ["sh", "-c", 'read listed && exec "$@"', "sh", *command]
+        job = subprocess.Popen(gated, cwd=scratch, env=env, stdin=subprocess.PIPE, bufsize=0, start_new_session=True)
+        journal.replace(scratch / "job", json.dumps(ProcessIdentity.of(job.pid)).encode(), durable=False)
+        with job.stdin, contextlib.suppress(BrokenPipeError):
+            job.stdin.write(b"\n")
 
     def query(self):
         jobs = TOP.glob(f"{self.folder.id}.*/job")
