@@ -23,11 +23,15 @@ def outcomes(header, workload):
 
 
 def damage_is_reported(header, lost):
-    """By the batch's status, or else to whoever asks for a lost result."""
-    batch = pacecar.load(header.folder.id)
+    """By the batch's status, or else to whoever asks for a lost result. `lost` has the outcomes as they were."""
+    batch, plan = pacecar.load(header.folder.id), BatchView(header).plan
+    # The score of a lost rollout will be made again, but until then it may still be read.
+    scores = {plan.rounds[0].scorer(index) for index in lost if index < plan.rounds[0].middle} if plan.rounds else ()
     for index in () if "damaged" in " ".join(batch.status()["warnings"]) else lost:
         try:
-            said = repr(batch[index].result(timeout=0))
+            said = repr(value := batch[index].result(timeout=0))
+            if index in scores and value["number"] == lost[index]:
+                continue
         except (pacecar.PacecarError, TimeoutError) as error:
             said = str(error)
         assert "damaged" in said, f"the outcome of task {index} was lost in silence: {said}"

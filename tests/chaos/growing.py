@@ -9,13 +9,13 @@ import time
 from pathlib import Path
 
 import pacecar
-from chaos.workloads import NAME, PATIENT, Map, draw, witness
+from chaos.workloads import NAME, PATIENT, Map, draw, outside, witness
 from pacecar.store import home
 from pacecar.store.batch_view import BatchView
 
 
 def note(name, *words):
-    with open(name, "a") as file:
+    with outside(name).open("a") as file:
         print(json.dumps(words), file=file)
 
 
@@ -84,7 +84,7 @@ class Search(Map):
 
     def start(self):
         options = {"trials": self.COUNT, "minimize": "loss", "prune": "asha", "prune_after": 2, "seed": 0}
-        pacecar.search(self.work, {"x": "uniform(0, 1)"}, name=NAME, workers=2, **options, **PATIENT)
+        pacecar.search(self.work, {"x": "uniform(0, 1)"}, name=NAME, pool=self.POOL, workers=2, **options, **PATIENT)
 
     def check(self, batch, faults):
         xs = [task.params["x"] for task in batch]

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import runpy
 import shutil
 import subprocess
 import tempfile
@@ -15,15 +16,21 @@ import psutil
 from helpers import batch_processes, role_of, until
 
 import pacecar
-from chaos import checks, growing, workloads
+from chaos import checks, growing, remote, workloads
 from chaos.disk import Disk
 from pacecar.core.folder import Folder
 from pacecar.store import home
 from pacecar.store.batch_view import BatchView
 
-WORKLOADS = (*workloads.ALL, *growing.ALL)
+WORKLOADS = (*workloads.ALL, *growing.ALL, *remote.ALL)
 WEIGHTS = {"kill": 7, "pause": 3, "freeze": 1, "race": 2, "fill": 2, "power_cut": 3, "damage": 1}
+_SIGNALS = ("kill", "pause", "freeze")
 _TIMEOUT_SECONDS = 400  # a frozen worker is given up after a minute, and there may be several in turn
+_WORK_SECONDS = 8
+
+
+def workload_of(seed):
+    return WORKLOADS[seed % len(WORKLOADS)]
 
 
 class Scenario:
@@ -31,25 +38,32 @@ class Scenario:
 
     def __init__(self, seed, top, recorder, leave_out=()):
         self.chance, self.top, self.disk = random.Random(seed), top, Disk(top, recorder)
-        self.workload = WORKLOADS[seed % len(WORKLOADS)]()
+        self.workload = workload_of(seed)()
         self.accepted, self.counts = checks.Accepted(self.workload, self.workload.ALSO_SOUND), Counter()
         unable = {"fill": not self.disk.small, "power_cut": not recorder}
         self.kinds = [kind for kind in WEIGHTS if kind not in leave_out and not unable.get(kind)]
         self.callers, self.later, self.frozen, self.story, self.at_risk = [], [], [], [], []
         os.chdir(top)
         Path("witness").touch()
-        tests = str(Path(__file__).parent.parent)
-        os.environ.update(self.disk.env, PACECAR_HOME=str(self.disk.path / "home"), PYTHONPATH=tests)
+        Path(".gitignore").write_text("*\n!pacecar.yaml\n")  # keeps the harness's files out of a snapshot
+        self.remote = self.workload.POOL == remote.POOL
+        paths = [Path(__file__).parent.parent, *([remote.ENGINES] if self.remote else [])]
+        os.environ.update(self.disk.env, PACECAR_HOME=str(self.disk.path / "home"), CHAOS_TOP=str(top))
+        os.environ.update(PYTHONPATH=os.pathsep.join(map(str, paths)), TEST_CLUSTER=str(top), TEST_PATIENCE="30")
+        if self.remote:  # this process submits, so it needs the engine too
+            runpy.run_path(str(remote.ENGINES / "sitecustomize.py"))
 
-    def run(self):
+    def run(self, faults):
         """Returns the counts of faults and results, and for each power cut the age of the oldest result at risk."""
         try:
             self._start()
-            while self.counts["faults"] < workloads.MAX_FAULTS and not BatchView(self.header).ended:
+            while self.counts["faults"] < faults and not BatchView(self.header).ended:
+                if self.chance.random() < 0.4:
+                    self._await_work()
                 self._wait(self.chance.expovariate(1 / 0.35))
                 (kind,) = self.chance.choices(self.kinds, [WEIGHTS[kind] for kind in self.kinds])
                 if what := getattr(self, kind)():
-                    self.counts.update([kind, "faults"])
+                    self.counts.update([kind, "faults", *([f"signals to {what}s"] if kind in _SIGNALS else [])])
                     self.story.append(f"{kind} {what}")
                 self.accepted.look(self.header)
                 if self.chance.random() < 0.8:
@@ -81,6 +95,8 @@ class Scenario:
     def freeze(self):
         """It is never woken, so pacecar has to notice."""
         role, victim = self._victim()
+        if victim and self.remote and remote.is_in_setup(victim):
+            return None
         self.frozen += [(role, victim)] if victim else []
         return victim and _signal(victim.suspend) and role
 
@@ -97,9 +113,10 @@ class Scenario:
         return "the disk"
 
     def power_cut(self):
+        """Remote workers are on other machines, so most cuts leave them running."""
         self.accepted.look(self.header)
         moment = time.monotonic()
-        self._kill_all()
+        self._kill_all(spare_workers := self.remote and self.chance.random() < 0.7)
         self.disk.free()
         lost = self.accepted.keep_only(self._sure_to_survive())
         self.at_risk.append(moment - min([moment, *lost]))
@@ -109,7 +126,7 @@ class Scenario:
             if self.chance.random() < 0.3:  # its length reached the disk, and its data did not
                 os.truncate(path, size)
             self.disk.settle(path)
-        return "the journals"
+        return "the submitter's machine" if spare_workers else "everything"
 
     def damage(self):
         """One bit of one journal. Results may be lost, but never in silence."""
@@ -121,9 +138,11 @@ class Scenario:
             at = self.chance.randrange(path.stat().st_size)
             os.pwrite(file.fileno(), bytes([os.pread(file.fileno(), 1, at)[0] ^ 1 << self.chance.randrange(8)]), at)
         self.story.append(f"({path.name} at {at})")
-        before = set(self.accepted.outcomes)
+        before = self.accepted.outcomes
         lost = self.accepted.keep_only(checks.outcomes(self.header, self.workload))
-        checks.damage_is_reported(self.header, before - self.accepted.outcomes.keys())
+        checks.damage_is_reported(
+            self.header, {index: before[index] for index in before.keys() - self.accepted.outcomes}
+        )
         self.counts["results lost to damage"] += len(lost)
         return path.parent.name
 
@@ -182,16 +201,22 @@ class Scenario:
         with open("callers.log", "ab") as log:
             self.callers.append(subprocess.Popen(command, stdout=log, stderr=log))
 
-    def _wait(self, seconds):
+    def _await_work(self):
+        """Let a try end first. On a busy machine, faults would otherwise meet only processes that are starting."""
+        self._resume_if_orphaned()
+        before = (witness := Path("witness")).stat().st_size
+        self._wait(_WORK_SECONDS, lambda: witness.stat().st_size > before)
+
+    def _wait(self, seconds, enough=lambda: False):
         deadline = time.monotonic() + seconds
         while True:
             now = time.monotonic()
             for entry in [entry for entry in self.later if entry[0] <= now]:
                 self.later.remove(entry)
                 entry[1]()
-            if now > deadline:
+            if now > deadline or enough():
                 return
-            time.sleep(0.01)
+            time.sleep(0.02)
 
     def _by_role(self):
         found = {}
@@ -200,7 +225,7 @@ class Scenario:
                 found.setdefault("caller", []).append(psutil.Process(caller.pid))
         for process in batch_processes(self.top):
             with contextlib.suppress(psutil.Error):
-                if role := role_of(process) or ("PACECAR_LINEAGE" in process.environ() and "task"):
+                if role := _role(process):
                     found.setdefault(role, []).append(process)
         return found
 
@@ -209,25 +234,36 @@ class Scenario:
             return None, None
         return (role := self.chance.choice(sorted(found))), self.chance.choice(found[role])
 
-    def _kill_all(self):
+    def _kill_all(self, spare_workers=False):
         """All stop before any dies, so that none reacts to another's death."""
-        while victims := [process for group in self._by_role().values() for process in group]:
+        while victims := [
+            process
+            for role, group in self._by_role().items()
+            for process in group
+            if not spare_workers or role in ("caller", "supervisor", "postprocessor", "searcher")
+        ]:
             for action in ("suspend", "kill"):
                 for process in victims:
                     _signal(getattr(process, action))
             time.sleep(0.02)
 
 
-def play(seed, recorder, leave_out):
+def play(seed, recorder, leave_out, faults):
     """The folder of a scenario that fails is kept."""
     top = Path(tempfile.mkdtemp(prefix=f"chaos-{seed}-")).resolve()
     try:
-        counts, at_risk = Scenario(seed, top, recorder, leave_out).run()
+        counts, at_risk = Scenario(seed, top, recorder, leave_out).run(faults)
     except Exception:
         print(f"Seed {seed} failed:\n{traceback.format_exc()}", flush=True)
         return Counter(failed=1), []
     shutil.rmtree(top)
     return counts + Counter(scenarios=1), at_risk
+
+
+def _role(process):
+    if "pacecar.worker.remote.sync_agent" in " ".join(process.cmdline()):
+        return "sync agent"
+    return role_of(process) or ("PACECAR_LINEAGE" in process.environ() and "task")
 
 
 def _signal(action):

@@ -15,7 +15,7 @@ import pacecar
 from pacecar.client import results
 
 NAME = "chaos"
-MAX_FAULTS = 12
+MAX_FAULTS = 30  # in one batch
 # A killed task cannot be told from one that crashed, so each fault may cost a retry of either kind.
 PATIENT = {"retries": 2 * MAX_FAULTS, "infra_retries": 2 * MAX_FAULTS, "backoff": 0, "timeout": 8, "grace": 1}
 
@@ -24,8 +24,13 @@ def draw():
     return random.SystemRandom().getrandbits(40)
 
 
+def outside(name):
+    """A file in the scenario's folder. A remote task's working folder is only a copy of that."""
+    return Path(os.environ["CHAOS_TOP"], name)
+
+
 def witness(index, number):
-    with open("witness", "a") as file:
+    with outside("witness").open("a") as file:
         file.write(f"{index} {number}\n")
     return number
 
@@ -34,6 +39,7 @@ class Map:
     """Mostly short calls, which share frames; some slow, some with a result in a file, some that must fail."""
 
     COUNT = 600
+    POOL = "local"
     OWNED = False  # it stays open while its first caller lives
     ALSO_SOUND = ()  # the states, besides a pass, in which a task that need not fail may end
 
@@ -55,7 +61,8 @@ class Map:
         return witness(index, number), bytes(300_000 if index % 100 == 7 else 0)
 
     def start(self):
-        pacecar.map(self.work, range(self.COUNT), name=NAME, workers=2, gates=["fine == 1"], **PATIENT)
+        options = {"name": NAME, "pool": self.POOL, "workers": 2, "gates": ["fine == 1"], **PATIENT}
+        pacecar.map(self.work, range(self.COUNT), **options)
 
     def resume_command(self):
         return [sys.executable, "-m", "pacecar", "resume", NAME, "--detach"]
@@ -77,7 +84,7 @@ class Suite(Map):
         number=$RANDOM$RANDOM; sleep 1000 >/dev/null 2>&1 & stray=$!
         echo "{\\"number\\": $number, \\"n\\": $n}" > "$PACECAR_OUTPUT_DIR/$number.json"
         sleep 0.3; [ $((n % 10)) = 0 ] || kill $stray
-        echo "$n $number" >> witness
+        echo "$n $number" >> "$CHAOS_TOP/witness"
     """
 
     @staticmethod
@@ -89,7 +96,8 @@ class Suite(Map):
             "first": {"run": self.SCRIPT, "matrix": {"n": [0, 1]}, "gates": ["n < 29"]},
             "then": {"run": self.SCRIPT, "matrix": {"n": list(range(2, 31))}, "gates": ["n < 29"], "needs": ["first"]},
         }
-        Path("pacecar.yaml").write_text(json.dumps({"name": NAME, "workers": 2, "defaults": PATIENT, "jobs": jobs}))
+        suite = {"name": NAME, "workers": 2, "defaults": {"pool": self.POOL, **PATIENT}, "jobs": jobs}
+        Path("pacecar.yaml").write_text(json.dumps(suite))
         pacecar.run()
 
     def number(self, task):
@@ -107,7 +115,6 @@ class Evaluation(Map):
 
     ROWS = 150
     COUNT = 2 * ROWS
-    OPTIONS = {"pool": "local", "workers": 2}  # noqa: RUF012
 
     @staticmethod
     def must_fail(index):
@@ -123,14 +130,15 @@ class Evaluation(Map):
         return {"score": 1, "output": output, "number": witness(Evaluation.ROWS + row, draw())}
 
     def evaluate(self):
-        options = {"name": NAME, "resume": True, "max_rollouts": 4, "display": False, **self.OPTIONS, **PATIENT}
+        options = {"name": NAME, "resume": True, "max_rollouts": 4, "display": False, **PATIENT}
+        options |= {"pool": self.POOL, "workers": 2} if self.POOL else {}
         pacecar.evaluate(range(self.ROWS), Evaluation.rollout, Evaluation.score, **options)
 
     def start(self):
         return self.resume_command()
 
     def resume_command(self):
-        return [sys.executable, "-c", f"from chaos.workloads import *; {type(self).__name__}().evaluate()"]
+        return [sys.executable, "-c", f"from {self.__module__} import *; {type(self).__name__}().evaluate()"]
 
     def number(self, task):
         value = results.value(task)
@@ -144,7 +152,7 @@ class Evaluation(Map):
 class InlineEvaluation(Evaluation):
     """Its supervisor and its worker die with their caller."""
 
-    OPTIONS = {}  # noqa: RUF012
+    POOL = None
 
 
 ALL = (Map, Suite, Evaluation, Map, Suite, InlineEvaluation)
