@@ -239,6 +239,21 @@ def test_files_of_an_attempt_that_the_ledger_has_lost_are_not_judged():
 
 
 @pytest.mark.slow
+def test_a_trial_whose_pruning_the_ledger_has_lost_is_not_taken_for_cancelled():
+    def train(params):
+        bad = os.environ["PACECAR_TASK"] == "1"
+        for step in range(3):
+            pacecar.log(loss=bad, step=step)
+        await_file("never" if bad else ".")
+
+    batch = pacecar.search(train, {"x": "uniform(0, 1)"}, trials=2, minimize="loss", prune="asha", workers=1)
+    assert batch.wait()["passed"]
+    forget_since(batch, b"prune")
+    cli("resume", batch.id)
+    assert [task.state for task in pacecar.load(batch.id)] == ["passed", "pruned"]
+
+
+@pytest.mark.slow
 def test_an_attempt_that_a_restart_left_unjudged_runs_again():
     suite("""jobs: {job: {run: 'echo ''{"x":1}'' > "$PACECAR_OUTPUT_DIR/metrics.json"', gates: [x == 1]}}""")
     (batch := pacecar.run()).wait()

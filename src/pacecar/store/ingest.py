@@ -234,6 +234,8 @@ class JournalIngester:
         state, job, worker = self._state, self._batch.plan.job(task), self._state.workers[ran.worker]
         if task in state.outdated:
             verdict = {"state": "cancelled", "reason": self._why_outdated(worker, task)}
+        if job.prunes and verdict.get("reason") == "cancelled" and task not in state.cancelling:
+            verdict = {"state": "cancelled", "reason": "the record of its pruning was lost", "counted": False}
         if verdict["state"] != "passed":
             verdict = verdict.copy()
             checkpoint = self._batch.folder.checkpoint(self._batch.plan.id_of(task))
