@@ -239,6 +239,20 @@ def test_files_of_an_attempt_that_the_ledger_has_lost_are_not_judged():
 
 
 @pytest.mark.slow
+def test_files_of_a_lost_retry_are_not_judged_while_the_attempt_before_it_is_still_open():
+    write("job.sh", """
+        [ $PACECAR_ATTEMPT = 2 ] || exit 1
+        if mkdir once; then echo '{"x":1}' > "$PACECAR_OUTPUT_DIR/metrics.json"; fi
+    """)  # fmt: skip
+    suite("jobs: {job: {run: sh job.sh, gates: [x == 1], retries: 1, backoff: 0}}")
+    batch = pacecar.run()
+    assert batch.wait()["passed"]
+    forget_since(batch, b"settle")
+    cli("resume", batch.id, status=1)
+    assert "x is missing" in pacecar.load(batch.id)[0].reason
+
+
+@pytest.mark.slow
 def test_a_trial_whose_pruning_the_ledger_has_lost_is_not_taken_for_cancelled():
     def train(params):
         bad = os.environ["PACECAR_TASK"] == "1"

@@ -153,5 +153,6 @@ def _on_record(batch: BatchState, task_id: int, attempt: int) -> bool:
         return task_id < batch.plan.ids_used  # a removed task keeps its files
     state = batch.state
     return task < len(state.codes) and (
-        state.codes[task] in (ASSIGNED, RUNNING) or attempt <= len(state.attempts(task))
+        attempt <= len(state.attempts(task))
+        or (state.codes[task] in (ASSIGNED, RUNNING) and attempt == state.next_attempt(task))
     )
