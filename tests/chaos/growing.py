@@ -69,6 +69,7 @@ class Search(Map):
 
     COUNT = 30
     ALSO_SOUND = ("pruned",)
+    PROGRESS = "tries"  # a pruned try leaves no witness
 
     @staticmethod
     def must_fail(index):

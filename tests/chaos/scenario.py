@@ -44,7 +44,8 @@ class Scenario:
         self.kinds = [kind for kind in WEIGHTS if kind not in leave_out and not unable.get(kind)]
         self.callers, self.later, self.frozen, self.story, self.at_risk = [], [], [], [], []
         os.chdir(top)
-        Path("witness").touch()
+        for name in ("witness", self.workload.PROGRESS):
+            Path(name).touch()
         Path(".gitignore").write_text("*\n!pacecar.yaml\n")  # keeps the harness's files out of a snapshot
         self.remote = self.workload.POOL == remote.POOL
         paths = [Path(__file__).parent.parent, *([remote.ENGINES] if self.remote else [])]
@@ -202,10 +203,10 @@ class Scenario:
             self.callers.append(subprocess.Popen(command, stdout=log, stderr=log))
 
     def _await_work(self):
-        """Let a try end first. On a busy machine, faults would otherwise meet only processes that are starting."""
+        """Let the work go on first. On a busy machine, faults would otherwise meet only processes that are starting."""
         self._resume_if_orphaned()
-        before = (witness := Path("witness")).stat().st_size
-        self._wait(_WORK_SECONDS, lambda: witness.stat().st_size > before)
+        before = (progress := Path(self.workload.PROGRESS)).stat().st_size
+        self._wait(_WORK_SECONDS, lambda: progress.stat().st_size > before)
 
     def _wait(self, seconds, enough=lambda: False):
         deadline = time.monotonic() + seconds

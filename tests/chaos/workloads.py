@@ -40,6 +40,7 @@ class Map:
 
     COUNT = 600
     POOL = "local"
+    PROGRESS = "witness"  # a file that grows as the work goes on
     OWNED = False  # it stays open while its first caller lives
     ALSO_SOUND = ()  # the states, besides a pass, in which a task that need not fail may end
 
