@@ -244,7 +244,8 @@ def test_files_of_a_lost_retry_are_not_judged_while_the_attempt_before_it_is_sti
         [ $PACECAR_ATTEMPT = 2 ] || exit 1
         if mkdir once; then echo '{"x":1}' > "$PACECAR_OUTPUT_DIR/metrics.json"; fi
     """)  # fmt: skip
-    suite("jobs: {job: {run: sh job.sh, gates: [x == 1], retries: 1, backoff: 0}}")
+    rules = "failure_rules: [{pattern: never, cause: config}]"  # so that a failure waits for the postprocessor
+    suite(f"jobs: {{job: {{run: sh job.sh, gates: [x == 1], retries: 1, backoff: 0, {rules}}}}}")
     batch = pacecar.run()
     assert batch.wait()["passed"]
     forget_since(batch, b"settle")
