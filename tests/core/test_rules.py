@@ -85,6 +85,11 @@ def test_ranges_round_trip(indexes):
     assert ranges.where(bytes(index in indexes for index in range(61)), [1]) == packed
 
 
+@given(st.lists(st.integers(0, 2)).map(bytearray), st.integers(0, 9), st.integers(0, 40))
+def test_counting_a_state_agrees_with_bytes(codes, start, stop):
+    assert ranges.count(codes, 1, start, stop) == codes.count(1, start, stop)
+
+
 def test_each_kind_of_failure_has_its_own_budget():
     job = Job("job", 0, 1, ".", retries=2, infra_retries=1, backoff=10)
     histories = (

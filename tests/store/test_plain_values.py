@@ -6,9 +6,11 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pacecar.core import checksums
 from pacecar.store import plain_values
 from pacecar.worker import pickling
 
@@ -54,3 +56,13 @@ def test_a_damaged_pickle_gives_data_or_a_remark(value, place, byte):
     data = bytearray(pickle.dumps([value, np.float64(1)], 5))
     data[place % len(data)] = byte
     assert json.loads(json.dumps(plain_values.read(bytes(data)))).keys() <= {"value", "remark"}
+
+
+@pytest.mark.parametrize("size", [3, 65_518, 65_519, 65_520, 300_000])  # the file's size passes 64 KiB
+def test_a_stored_file_of_any_size_loads_unless_it_is_damaged(size):
+    stored = checksums.appended_to(pickling.as_json("x" * (size - 3) + "y"))
+    (path := Path("stored")).write_bytes(stored)
+    assert pickling.load(b"", lambda: path) == "x" * (size - 3) + "y"
+    path.write_bytes(stored.replace(b"y", b"z"))
+    with pytest.raises(checksums.Damaged):
+        pickling.load(b"", lambda: path)

@@ -126,3 +126,19 @@ def test_a_handler_and_a_level_that_each_task_sets_do_not_add_up():
 
     batch = pacecar.map(work, range(3), workers=1)
     assert (batch.results(), [task.logs() for task in batch]) == ([logging.WARNING] * 3, ["0\n", "1\n", "2\n"])
+
+
+def test_a_fork_that_closes_its_files_still_logs_and_not_into_its_own():
+    def task(_):
+        pacecar.log(n=1)
+        if not (child := os.fork()):
+            os.closerange(3, 256)
+            for _ in range(64):
+                os.open("own", os.O_WRONLY | os.O_CREAT)
+            pacecar.log(n=2)
+            os._exit(0)
+        os.waitpid(child, 0)
+        pacecar.log(n=3)
+
+    (batch := pacecar.map(task, [0])).results()
+    assert (batch[0].series("n"), os.path.getsize("own")) == ([(0, 1), (1, 2), (2, 3)], 0)

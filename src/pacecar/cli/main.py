@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import errno
+import gc
 import os
 import sys
 import warnings
@@ -89,4 +91,6 @@ def cli() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # commands make many small objects and few cycles
+    atexit.register(gc.freeze)  # or the exit would walk every module
     cli(prog_name="pacecar")

@@ -28,7 +28,7 @@ def appended_to(data: bytes) -> bytes:
 
 def checked(data: bytes) -> bytes:
     """Return a file's content without its checksum. Raise Damaged if that is wrong."""
-    if not _TRAILER.fullmatch(data[-_SIZE:]):
+    if len(data) < _SIZE or not _TRAILER.fullmatch(data[-_SIZE:]):
         return data
     if trailer(crc32(value := data[:-_SIZE])) != data[-_SIZE:]:
         raise Damaged

@@ -45,6 +45,12 @@ def where(codes: bytes | bytearray, wanted: Iterable[int], within: Ranges | None
     return [match.span() for start, stop in spans for match in pattern.finditer(codes, start, stop)]
 
 
+def count(codes: bytearray, wanted: int, start: int, stop: int) -> int:
+    """Do as `codes.count`. Tasks in one state tend to lie together, and finding them is far quicker than counting."""
+    first = codes.find(wanted, start, stop)
+    return 0 if first == -1 else codes.count(wanted, first, codes.rfind(wanted, first, stop) + 1)
+
+
 @cache
 def _runs_of(codes: bytes) -> re.Pattern[bytes]:
     return re.compile(b"[%s]+" % re.escape(codes))

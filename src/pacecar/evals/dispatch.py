@@ -9,6 +9,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
@@ -39,6 +40,7 @@ class EvalDispatcher(Dispatcher):
         self._job = self._plan.job(first)  # every job of an evaluation has the same settings
         self._endings = EndingReader(batch.folder)
         self._cut_off = False
+        self._rows = lru_cache(maxsize=2)(self._read_rows)  # a row's samples are assigned one after another
 
     def dispatch(self) -> None:
         if self._rounds[0].partial and not self._cut_off and self._has_enough():
@@ -90,7 +92,9 @@ class EvalDispatcher(Dispatcher):
         for handle in self._manager.handles.values():
             if not handle.fits(job) or (handle.lifetime and handle.usable and handle.must_drain(job)):
                 handle.dismiss()
-        most = min(self._config.workers, sum(self._state.codes.count(code, *self._plan.span) for code in OPEN))
+        most = self._config.workers
+        if len(self._manager.handles) < most:
+            most = min(most, self._count(False, *OPEN) + self._count(True, *OPEN))
         while not blocked and len(self._manager.handles) < most:
             launched = self._manager.launch(job, self._write_ledger)
             blocked = launched if isinstance(launched, Blocked) else None
@@ -100,7 +104,7 @@ class EvalDispatcher(Dispatcher):
         return [], Blocked(why) if why else blocked or Blocked("waiting for a worker")
 
     def _count(self, scoring: bool, *codes: int) -> int:
-        return sum(self._state.codes.count(code, *span) for code in codes for span in self._stages[scoring])
+        return sum(ranges.count(self._state.codes, code, *span) for code in codes for span in self._stages[scoring])
 
     def _room(self, scoring: bool, limit: int) -> int:
         """Return how many more tasks of a stage may be assigned."""
@@ -150,9 +154,10 @@ class EvalDispatcher(Dispatcher):
         )
         first, sample = one.place(task)
         count = one.rows if scoring and one.mode == "all" else 1
-        rows = {row: self._row(row, remote) for row in range(first, first + count)}
+        rows = self._rows(first, count, remote)
         outputs: dict[int, bytes] = {}
-        folder, messages, ending = self._batch.folder, dict[int, bytes](), None
+        messages: dict[int, bytes] = {}
+        folder, ending = self._batch.folder, None
         for place, source in enumerate(sources if one.scored or not scoring else ()):
             if ending := self._endings.passed(self._batch, source):
                 output = ending.result or self._file(folder.result(ending.task, ending.attempt), remote)
@@ -185,6 +190,9 @@ class EvalDispatcher(Dispatcher):
             made_by = self._batch.plan_of(self._state.workers[self._state.pass_record(rollout)[0]].revision)
             ending = of_rollout if made_by.jobs[-1].digest == self._plan.jobs[-1].digest else None
         return to_json(scores) if ending and (scores := ending.details().get("scores")) else b""
+
+    def _read_rows(self, first: int, count: int, remote: bool) -> dict[int, bytes]:
+        return {row: self._row(row, remote) for row in range(first, first + count)}
 
     def _row(self, row: int, remote: bool) -> bytes:
         payload = self._inputs.payload(row)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
@@ -133,7 +133,7 @@ def sample_times(view: BatchView, one: Round, rollout: int) -> tuple[dict[str, f
     """Return a sample's times, which add up to `total`; its rollout's attempts; and its scoring task's attempts."""
     state, attempts, end, lost = view.state, [], None, 0.0
     parts: dict[str, float | None] = {}
-    apart = Counter[str]()
+    apart: dict[str, float] = defaultdict(float)
     for task, queued, work in ((rollout, "queued", "rollout"), (one.scorer(rollout), "eval_queued", "eval")):
         tries: Attempts = []
         for attempt in state.attempts(task) if task == rollout or state.codes[rollout] == PASSED else ():
@@ -144,7 +144,8 @@ def sample_times(view: BatchView, one: Round, rollout: int) -> tuple[dict[str, f
                 spent["queued"] += spent["startup"] or 0.0
             if ending and spent["run"] and (paused := ending.details().get("paused")):
                 spent["run"] -= sum(paused.values())
-                apart.update(paused)
+                for why, seconds in paused.items():
+                    apart[why] += seconds
             tries.append({"state": attempt.state, "cause": attempt.cause, "reason": attempt.reason, "times": spent})
             end = span.end or attempt.ended or end
         waits = [wait for attempt in tries if (wait := attempt["times"]["queued"]) is not None]
@@ -154,7 +155,7 @@ def sample_times(view: BatchView, one: Round, rollout: int) -> tuple[dict[str, f
         attempts.append(tries)
     if "scoring" in apart:
         parts["eval"] = (parts["eval"] or 0.0) + apart["scoring"]
-    parts["rate_limited"] = float(apart["rate_limited"])
+    parts["rate_limited"] = apart["rate_limited"]
     busy = sum(seconds or 0.0 for seconds in parts.values()) + lost
     ended = state.codes[one.scorer(rollout) if state.codes[rollout] == PASSED else rollout] in FINAL
     total = max(busy, end - state.submitted(rollout)) if end is not None and ended else None

@@ -205,7 +205,8 @@ class EndedAttempt:
         The work of the attempts that it resumed counts too, or a preempted run would look fast.
         """
         task, state, ending, before = self.task, self._batch.state, self.ending, self._before
-        endings, phases = [one for _, one in parts if one], dict[str, float]()
+        endings = [one for _, one in parts if one]
+        phases: dict[str, float] = {}
         for name, seconds in (phase for reader, _ in parts for phase in reader.report.phases.items()):
             phases[name] = phases.get(name, 0.0) + seconds
         spans = []

@@ -23,8 +23,8 @@ class Span(NamedTuple):
 
     @classmethod
     def of(cls, state: State, attempt: Attempt, ending: Ending) -> Span:
-        span = cls.so_far(state, attempt, ending.granted, known(ending.startup), None)
-        return span._replace(run=known(ending.run))
+        granted, startup, _, in_cluster = cls.so_far(state, attempt, ending.granted, known(ending.startup), None)
+        return cls(granted, startup, known(ending.run), in_cluster)
 
     @classmethod
     def so_far(

@@ -235,7 +235,7 @@ class AttemptMonitor:
         limit = self._job.resources.memory
         members, age = child.sample(), now - self.attempt.granted
         # The peak of a lone process is known exactly at its end.
-        pause = min(0.5, age / 10) if limit else min(2.0, age / 10) if len(members) > 1 else min(5.0, age / 4)
+        pause = min(0.5, age / 10) if limit else min(2.0, age / 10) if len(members) > 1 else min(10.0, age / 2)
         self._sample_at = now + max(0.1, pause)
         used = sum(process.memory for process in members)
         if len(members) > 1 and used > self.attempt.memory:  # forked processes share most of their pages

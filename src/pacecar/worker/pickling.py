@@ -21,6 +21,7 @@ from pacecar.core.journal import sync, sync_path, to_json
 from pacecar.core.messages import AS_JSON
 
 SMALL = 256 << 10
+_AT_ONCE = 64 << 10  # a longer file is checked and unpickled in pieces
 ATOMS = frozenset({type(None), bool, int, float})
 _DECODER = json.JSONDecoder()
 
@@ -196,10 +197,16 @@ def as_json(value: Any) -> bytes | None:
 
 def load(data: bytes, path: Callable[[], Path] | None = None) -> Any:
     """Load a stored value from `data`, or from the file when `data` is empty."""
-    if data or path is None:
-        data = checksums.checked(data)  # a remote worker is sent a file's content
-        return _DECODER.raw_decode(data.decode(), 1)[0] if data[:1] == AS_JSON else pickle.loads(data)
-    if not checksums.is_intact(path()):
+    if not data and path:
+        with open(name := path(), "rb", _AT_ONCE) as file:
+            if len(data := file.read(_AT_ONCE)) == _AT_ONCE:
+                return _load_large(name)
+    data = checksums.checked(data)  # a remote worker is sent a file's content
+    return _DECODER.raw_decode(data.decode(), 1)[0] if data[:1] == AS_JSON else pickle.loads(data)
+
+
+def _load_large(path: Path) -> Any:
+    if not checksums.is_intact(path):
         raise checksums.Damaged
-    with path().open("rb") as file:
+    with path.open("rb") as file:
         return load(file.read()) if file.peek(1)[:1] == AS_JSON else pickle.load(file)

@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from pacecar.core import ranks
+from pacecar.core import nfs, ranks
 from pacecar.core.folder import Folder
 from pacecar.core.journal import to_json
 from pacecar.core.strict_json import plain
@@ -21,11 +21,18 @@ from pacecar.worker.masking import Masker
 
 PROGRESS_SECONDS = 0.1
 REQUEUE_EVENT = b'{"requeue":true}'
+_APPEND = os.O_WRONLY | os.O_APPEND
 
 
 @functools.lru_cache(maxsize=1)
 def _masker(*values: str) -> Masker:
     return Masker(values)
+
+
+@functools.cache
+def _held_open(path: str) -> int | None:
+    """Open the events file for good, except on NFS, where only a close sends a line on to the agent's host."""
+    return None if nfs.is_networked(Path(path)) else os.open(path, _APPEND)
 
 
 class Stopped(BaseException):
@@ -53,15 +60,17 @@ class Reporter:
         return "PACECAR_EVENTS" in os.environ
 
     def write(self, line: bytes) -> None:
-        # Opened each time, so that it is right after a fork; one append, so that processes' lines do not mix.
+        """Append the line in one write, so that a kill loses none, and processes' lines do not mix."""
         try:
-            fd = os.open(os.environ["PACECAR_EVENTS"], os.O_WRONLY | os.O_APPEND)
+            held = _held_open(path := os.environ["PACECAR_EVENTS"])
+            fd = os.open(path, _APPEND) if held is None else held
         except (FileNotFoundError, KeyError):  # it has outlived its task
             return
         try:
             os.write(fd, line)
         finally:
-            os.close(fd)
+            if held is None:
+                os.close(fd)
 
     def folders(self) -> tuple[Path, Path] | None:
         """Return the attempt's output folder and checkpoint folder, or None outside a task."""
@@ -135,4 +144,5 @@ CURRENT: ContextVar[Reporter] = ContextVar("pacecar_reporter", default=PROCESS) 
 
 atexit.register(PROCESS.finish)
 os.register_at_fork(after_in_child=PROCESS.reset)
+os.register_at_fork(after_in_child=_held_open.cache_clear)  # a child may close all its files, and open others
 os.register_at_fork(after_in_child=lambda: CURRENT.set(PROCESS))  # an inline task's agent is not in the child

@@ -6,6 +6,7 @@ import operator
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -31,6 +32,7 @@ def quoted(name: str) -> str:
     return f"'{name}'" if '"' in name and "'" not in name else '"' + name.replace('"', '""') + '"'
 
 
+@lru_cache(maxsize=4096)
 def spelled(name: str) -> str:
     """Return a metric's name as a gate must write it."""
     return name if re.fullmatch(BARE_NAME, name) else quoted(name)
@@ -65,7 +67,7 @@ class Measure:
             return f"{self.stat}({self.metric} {self.target.wording})"
         return self.metric if self.stat == "last" else f"{self.stat}({self.metric})"
 
-    @property
+    @cached_property
     def key(self) -> str:
         """Return the measure's full text, under which history stores its values."""
         name = spelled(self.metric)
