@@ -1,5 +1,6 @@
-"""N calls that each print a line, on 2 workers. Usage: calls.py pacecar|executor|joblib N"""
+"""N calls that each print a line, on 2 workers. Usage: calls.py pacecar|executor|joblib|dask|ray N"""
 
+import os
 import sys
 
 
@@ -28,6 +29,22 @@ def with_joblib(inputs):
     from joblib import Parallel, delayed
 
     return Parallel(2)(delayed(work)(x) for x in inputs)
+
+
+def with_dask(inputs):
+    from distributed import Client
+
+    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
+        return client.gather(client.map(work, inputs))
+
+
+def with_ray(inputs):
+    """On the test cluster, which is up and has its usage statistics off. Each of its two nodes then has one worker."""
+    import ray
+
+    ray.init(os.environ["RAY_ADDRESS"])
+    remote = ray.remote(num_cpus=2)(work)
+    return ray.get([remote.remote(x) for x in inputs])
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ RELEASED, ROOT = "4a3e85f", Path(__file__).parent.parent
 PAGE = ROOT / "docs/performance.md"
 PACECAR = str(Path(sys.executable).with_name("pacecar"))
 # Unbuffered output would slow the peers, and compiling on each start would slow everyone.
-_UNUSUAL = ("PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE", "PACECAR_DB", "CI")
+_UNUSUAL = ("PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE", "PACECAR_DB", "CI", "INSPECT_TELEMETRY")
 _SET_CHILD_SUBREAPER = 36
 
 
@@ -56,14 +56,14 @@ def seconds(command, place):
 
 
 def in_turns(commands, rounds):
-    """The median time of each. Turns spread the machine's moods evenly, and a first one fills the caches."""
+    """The times of each. Turns spread the machine's moods evenly, and a first one fills the caches."""
 
     def once(command):
         with fresh() as place:
             return seconds(command, place)
 
     turns = [list(map(once, commands)) for _ in range(rounds + 1)][1:]
-    return list(map(statistics.median, zip(*turns, strict=True)))
+    return list(zip(*turns, strict=True))
 
 
 class Cost(NamedTuple):
@@ -91,7 +91,8 @@ def cost(source, folder, *arguments):
 def ratio(pairs):
     """The median of second over first, and that as text with the lowest and highest."""
     ratios = sorted(second / first for first, second in pairs)
-    return (middle := statistics.median(ratios)), f"{middle:.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+    digits = 2 if (middle := statistics.median(ratios)) >= 0.1 else 3
+    return middle, f"{middle:.{digits}f} ({ratios[0]:.{digits}f} to {ratios[-1]:.{digits}f})"
 
 
 @contextlib.contextmanager
@@ -111,6 +112,10 @@ def show(seconds):
     return f"{seconds * 1000:.0f} ms" if seconds < 0.1 else f"{seconds:.2f} s" if seconds < 10 else f"{seconds:.1f} s"
 
 
+def typical(times):
+    return show(statistics.median(times))
+
+
 class Table:
     """Printed row by row, and then written between its markers in the page."""
 
@@ -126,6 +131,11 @@ class Table:
     def target(self, words, met):
         self.missed |= not met
         return words if met else f"**missed:** {words}"
+
+    def ratio(self, ours, theirs, most):
+        """The cells of a ratio and its target, from the times of each round."""
+        middle, text = ratio(zip(theirs, ours, strict=True))
+        return text, self.target(f"at most {most:g}", middle <= most) if most else ""
 
     def publish(self):
         """Returns the exit status."""

@@ -9,7 +9,7 @@ import statistics
 import sys
 from pathlib import Path
 
-from harness import Table, fresh, in_turns, seconds, show
+from harness import Table, fresh, in_turns, seconds, show, typical
 
 HERE = Path(__file__).resolve().parent
 WORKERS = 2
@@ -72,10 +72,9 @@ def tune(small):
 
 def submit(small):
     count, rounds = (100, 1) if small else (10_000, 7)
-    table = Table("search-submit", "Work", "`pacecar.Executor`", "`ProcessPoolExecutor`", "Ratio", "Target")
+    table = Table("search-submit", "Work", "`pacecar.Executor`", "`ProcessPoolExecutor`", "Ratio (range)", "Target")
     ours, theirs = in_turns([command("submit", tool, count) for tool in ("pacecar", "stdlib")], rounds)
-    target = table.target("at most 1.5", ours / theirs <= 1.5)
-    table.add(f"{count:,} `submit` calls", show(ours), show(theirs), f"{ours / theirs:.2f}", target)
+    table.add(f"{count:,} `submit` calls", typical(ours), typical(theirs), *table.ratio(ours, theirs, 1.5))
     return table
 
 
