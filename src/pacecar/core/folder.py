@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import os
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from zlib import crc32
 
 SUBFOLDERS = ("plans", "ledgers", "requests", "workers", "parcels", "segments")
+
+
+@lru_cache(maxsize=1024)
+def _joined(folder: Path, name: str) -> Path:
+    """Join a path that is asked for again and again. Making one takes longer than opening its file."""
+    return folder / name
 
 
 class Folder:
@@ -62,30 +68,30 @@ class Folder:
         return name.removeprefix(top) if name.startswith(top) else os.path.relpath(name, top)
 
     def plan(self, revision: int) -> Path:
-        return self.path / f"plans/{revision}.json"
+        return _joined(self.path, f"plans/{revision}.json")
 
     def submitted(self, name: str) -> Path:
         """Return a file that a plan refers to: its function, its inputs, or one large input."""
         return self.path / "plans" / name
 
     def ledger(self, owner: int) -> Path:
-        return self.path / f"ledgers/{owner}.journal"
+        return _joined(self.path, f"ledgers/{owner}.journal")
 
     def heartbeat(self, owner: int) -> Path:
-        return self.path / f"ledgers/{owner}.pulse"
+        return _joined(self.path, f"ledgers/{owner}.pulse")
 
     def journal(self, worker: str) -> Path:
-        return self.path / f"workers/{worker}.journal"
+        return _joined(self.path, f"workers/{worker}.journal")
 
     def inbox(self, worker: str, number: int) -> Path:
-        return self.path / f"workers/{worker}.{number}.inbox"
+        return _joined(self.path, f"workers/{worker}.{number}.inbox")
 
     def events(self, worker: str) -> Path:
         return self.path / f"workers/{worker}.events"
 
     def child(self, worker: str) -> Path:
         """Return the file that names the agent's last child, for whoever must clean up after the agent."""
-        return self.path / f"workers/{worker}.child"
+        return _joined(self.path, f"workers/{worker}.child")
 
     def worker_output(self, worker: str) -> Path:
         """Return the file of what a cluster job printed around its agent, such as errors of `setup`."""
@@ -106,7 +112,7 @@ class Folder:
         return self.path / f"segments/{task}.{attempt}"
 
     def result(self, task: int, attempt: int) -> Path:
-        return self._results / f"{task}.{attempt}.pickle"
+        return _joined(self._results, f"{task}.{attempt}.pickle")
 
     def messages(self, task: int, attempt: int) -> Path:
         """Return a rollout's transcript, as JSON Lines."""
