@@ -157,3 +157,21 @@ def test_a_row_has_its_broken_gates_first_and_no_message_twice():
     judged = [("pass", "loss is 2"), ("pass", "acc is 0.8 in a.csv"), ("fail", "acc is 0.8 in a.csv, which is worse")]
     said = summary.gate_messages([{"status": status, "message": message} for status, message in judged])
     assert said == ["acc is 0.8 in a.csv, which is worse", "loss is 2"]
+
+
+def test_a_failure_is_summarised_once_however_short_the_wait(capfd):
+    batch = pacecar.map(lambda n: 1 / n, [0, 0], name="quick")
+    until(lambda: batch.status()["state"] == "finished")
+    batch.wait()
+    with pytest.raises(pacecar.ConfigError, match="No task passed, so none is the best: 2 failed"):
+        batch.best("loss", "lower")
+    said = capfd.readouterr().err
+    assert (said.count("quick failed in"), "ZeroDivisionError" in said) == (1, True)
+    batch.retry().wait()
+    assert capfd.readouterr().err.count("quick failed in") == 1
+
+    pacecar.map(lambda n: 1 / n, [0], display=False).wait()
+    passed = pacecar.map(lambda n: 1 / n, [1])
+    until(lambda: passed.status()["state"] == "finished")
+    passed.wait()
+    assert capfd.readouterr().err == ""

@@ -84,6 +84,9 @@ def _scores(view: BatchView, metric: str, stat: str) -> dict[int, float]:
             raise ConfigError(f"{why}.")
         if metric in series and math.isfinite(score := statistics.statistic(stat, series[metric].values)):
             scores[index] = score
+    if not view.state.any(PASSED):
+        counts = view.kind.describe(view.state) or "no tasks"
+        raise ConfigError(f"No task passed, so none is the best: {counts}. See `pacecar status {view.id}`.")
     if not scores:
         raise ConfigError(f"No task that passed has a finite {metric!r}. {_missing_hint(metric, known)}".rstrip())
     return scores

@@ -202,6 +202,11 @@ class BatchView:
     def exit_status(self) -> int:
         return self.kind.exit_status(self.state) if self.ended else kinds.INFRA_FAILURE
 
+    @property
+    def failed(self) -> bool:
+        """Whether the batch has ended, and neither passed nor was cancelled."""
+        return self.ended and self.exit_status() not in (kinds.PASS, kinds.STOPPED)
+
     def status(self) -> dict[str, Any]:
         plan, kind = self.plan, self.kind
         return {

@@ -37,7 +37,7 @@ class PlainDisplay:
         self._print(f"[{show_duration(round(elapsed(view)))}] {join('; ', *parts)}")
 
     def close(self, with_summary: bool) -> None:
-        if with_summary and (self._printed or (self._view.plan.searches and self._view.exit_status())):
+        if with_summary and (self._printed or self._view.failed):
             from pacecar.client.display import console, summary
 
             console.show(summary.lines(self._view, brief=True), sys.stderr)

@@ -6,11 +6,13 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from typing import Protocol
+from weakref import WeakKeyDictionary
 
 from pacecar.core.terminal import is_terminal
 from pacecar.store.batch_view import BatchView
 
-_QUIET_SECONDS = 0.4  # a wait that is shorter shows nothing, and loads nothing to show it with
+_QUIET_SECONDS = 0.4  # a shorter wait shows only a failure, and otherwise loads nothing to show it with
+_summarised = WeakKeyDictionary[BatchView, float | None]()  # the end that each view was last waited for
 
 
 class Display(Protocol):
@@ -58,8 +60,12 @@ def wait(
                 display = display or choose({view: failures_before})[0]
                 display.update()
     finally:
+        if summary := show and summary and view.ended and _summarised.get(view) != view.state.ended:
+            _summarised[view] = view.state.ended
+            if not display and view.failed and not view.kind.scored:  # an evaluation prints its own failure
+                display = choose({view: failures_before})[0]
         if display:
-            display.close(summary and view.ended)
+            display.close(summary)
     return finished
 
 
