@@ -9,7 +9,8 @@ import pytest
 from helpers import AWAIT, cli, go, status, suite, until, write
 
 import pacecar
-from pacecar.client.display import summary
+from pacecar.client.display import progress, summary
+from pacecar.web import rendering
 
 
 class Terminal:
@@ -175,3 +176,15 @@ def test_a_failure_is_summarised_once_however_short_the_wait(capfd):
     until(lambda: passed.status()["state"] == "finished")
     passed.wait()
     assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize(
+    ("value", "in_terminal", "on_page"),
+    [
+        (2**60 + 1, "1152921504606846977", "1,152,921,504,606,846,977"),
+        (1234567890123.0, "1234567890123", "1,234,567,890,123"),
+        (3.2e21, "3.2e+21", "3.2e+21"),  # a float this large does not know its last digits
+    ],
+)
+def test_a_whole_number_keeps_the_digits_that_are_known(value, in_terminal, on_page):
+    assert (progress.number(value), rendering.number(value)) == (in_terminal, on_page)

@@ -34,6 +34,7 @@ from pacecar.web.query import Query, is_web_link, task_url, url
 STATIC = Path(__file__).with_name("static")
 NOTHING = "\N{EN DASH}"
 _MAX_VALUE = 20_000
+_MAX_WHOLE = 2**64
 _REPORT_COLUMNS = 50  # of each kind. A report has no way to choose others
 _LEAST_DIGITS, _MOST_DIGITS = 4, 9  # past those, a difference is the noise of floating point
 
@@ -107,7 +108,9 @@ def number(value: Any, unit: str = "", least: int = _LEAST_DIGITS) -> str:
         return "NaN" if math.isnan(amount) else str(amount)
     if unit:
         return show_size(amount) if unit == "bytes" else show_duration(amount)
-    if 1000 <= abs(amount) < 1e12:
+    if isinstance(value, int) and abs(value) < _MAX_WHOLE:  # such as a seed or a hash, which a float would round
+        return f"{value:,}"
+    if 1000 <= abs(amount) < (1e15 if amount.is_integer() else 1e12):
         return f"{amount:,.{0 if amount.is_integer() else max(0, least - len(str(int(abs(amount)))))}f}"
     texts = [f"{amount:.{count}g}" for count in range(least, _MOST_DIGITS + 1)]
     return next((text for text in texts if not float(text).is_integer()), texts[0])

@@ -19,7 +19,7 @@ _MAX_FAILURES = 10  # shown one by one; after that only counted, until the summa
 def number(value: Any) -> str:
     if not isinstance(value, float):
         return str(value)
-    return f"{value:.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
+    return f"{value:.0f}" if 1e4 <= abs(value) < (1e15 if value.is_integer() else 1e9) else f"{value:.4g}"
 
 
 def fraction(task: TaskView) -> float | None:
