@@ -6,7 +6,7 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Collection, Container, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -99,7 +99,7 @@ def add(folder: Folder, plan: Plan) -> Plan:
 
 
 def _within_limit(
-    root: Path, limit: int, listed: Container[str], entered: Container[Path] = ()
+    root: Path, limit: int, listed: Container[str], entered: Collection[Path] = ()
 ) -> Iterator[tuple[str, Path]]:
     sizes: dict[str, int] = {}
     total = 0
@@ -124,7 +124,7 @@ def _within_limit(
         yield name, path
 
 
-def _not_ignored(root: Path, listed: Container[str] = (), entered: Container[Path] = ()) -> Iterator[tuple[str, bool]]:
+def _not_ignored(root: Path, listed: Container[str] = (), entered: Collection[Path] = ()) -> Iterator[tuple[str, bool]]:
     """Yield the files that git does not ignore, each with whether git tracks it. Virtual environments are left out.
 
     A link is followed if it is `entered` on the way to a job's folder.
@@ -137,7 +137,8 @@ def _not_ignored(root: Path, listed: Container[str] = (), entered: Container[Pat
         if (name in listed and not followed) or name.startswith(left_out) or not _NEVER.isdisjoint(name.split("/")):
             continue
         if (root / name).is_dir() and (followed or not (root / name).is_symlink()):  # such as a submodule
-            yield from ((os.path.join(name, inner), known) for inner, known in _not_ignored(root / name))
+            further = {path.relative_to(name) for path in entered if path.is_relative_to(name)}
+            yield from ((os.path.join(name, inner), known) for inner, known in _not_ignored(root / name, (), further))
         elif (root / name).is_dir():  # a link
             target = os.path.relpath((root / name).resolve(), root.resolve()) + "/"
             inside = [other for other in tracked if other.startswith(target) and not (root / other).is_dir()]
