@@ -101,6 +101,29 @@ def test_what_cannot_be_compared_says_so_and_only_the_branchs_own_faults_are_red
         assert (gate["verdict"], gate["reason"][: len(reason)]) == ("failed", reason)
 
 
+def test_a_branch_that_drops_a_gate_is_not_green(tmp_path):
+    gated = {"run": report(1), "gates": [LOSS]}
+    jobs(kept=gated, ungated=gated, removed=gated)
+    branch()
+    jobs(kept=gated, ungated={"run": report(9)})
+    said = cli("run", "--against", "main", "--junit", tmp_path / "junit.xml").stdout
+    assert "pr is not shown to be worse than main: 1 no change, 2 dropped" in said
+    assert "ungated, dropped: only the base has a gate on loss" in said
+    cases = ElementTree.parse(tmp_path / "junit.xml").iter("testcase")
+    assert [case.get("name") for case in cases if case.find("skipped") is not None] == [
+        "ungated: loss",
+        "removed: loss",
+    ]
+    assert json_of("run", "--against", "main", "-k", "kept", "--repeat", 1)["dropped"] == []
+
+
+def test_the_headline_says_when_only_an_ungated_job_failed():
+    jobs(job={"run": report(1), "gates": [LOSS]}, lint={"run": "false"})
+    branch()
+    said = cli("run", "--against", "main", "--repeat", 1, status=1).stdout
+    assert "with main: 1 undecided, but the branch's own run did not pass" in said
+
+
 def test_the_base_runs_its_own_command_and_a_budget_ends_it():
     jobs(job={"run": "echo loss 2"})
     branch()

@@ -65,7 +65,7 @@ def outcome(report: Report) -> tuple[str, str, str]:
     verdicts = {gate["verdict"] for gate in report["gates"] if gate["stable"]}
     if not report["passed"]:
         return "is worse than" if "worse" in verdicts else "failed in its comparison with", "❌", "red"
-    if {gate["verdict"] for gate in report["gates"]} <= {"better", "no_change"}:
+    if {gate["verdict"] for gate in report["gates"]} <= {"better", "no_change"} and not report["dropped"]:
         return "is no worse than", "✅", "green"
     return "is not shown to be worse than" if report["compared"] else "could not be compared with", "⚠️", "yellow"
 
@@ -74,7 +74,10 @@ def count_verdicts(report: Report) -> str:
     counts = Counter(
         VERDICTS[gate["verdict"]][0] + " (not stable)" * (not gate["stable"]) for gate in worst_first(report)
     )
-    return ", ".join(f"{count} {words}" for words, count in counts.items())
+    counts["dropped"] = len(report["dropped"])
+    text = ", ".join(f"{count} {words}" for words, count in counts.items() if count)
+    explained = report["passed"] or counts["worse"] or counts["failed"]
+    return text if explained else f"{text}, but the branch's own run did not pass"
 
 
 def describe_commits(report: Report) -> str:
@@ -94,16 +97,21 @@ def lines(report: Report) -> Iterator[Text]:
     yield Text()
     headline = console.text(f"{report['name']} {words} {report['against']}", f"bold {style}")
     yield Text.assemble(headline, f": {count_verdicts(report)}")
-    yield from (console.text(f"  {reason}") for reason in reasons(ordered))
+    yield from (console.text(f"  {reason}") for reason in reasons(ordered, report["dropped"]))
     yield console.text(f"  {describe_commits(report)}", "dim")
     batches = " and ".join(filter(None, (report["base"]["batch"], report["branch"]["batch"])))
     yield console.text(f"  Their logs, with an attempt for each pair, are in {batches}.", "dim")
 
 
-def reasons(ordered: list[GateComparison]) -> list[str]:
+def reasons(ordered: list[GateComparison], dropped: list[dict[str, str]]) -> list[str]:
     worded = (f"{gate['task']}, {VERDICTS[gate['verdict']][0]}: {gate['reason']}" for gate in ordered if gate["reason"])
     advice = (text for verdict, text in _ADVICE.items() if any(gate["verdict"] == verdict for gate in ordered))
-    return [*list(dict.fromkeys(worded))[:20], *advice]
+    gone = (f"{gate['job']}, dropped: {_why_dropped(gate)}" for gate in dropped[:20])
+    return [*list(dict.fromkeys(worded))[:20], *gone, *advice]
+
+
+def _why_dropped(gate: dict[str, str]) -> str:
+    return f"only the base has a gate on {gate['metric']}, so that was not compared"
 
 
 def markdown(report: Report) -> str:
@@ -118,7 +126,7 @@ def markdown(report: Report) -> str:
         f"{count_verdicts(report)}. {describe_commits(report)}",
         "\n".join(f"| {' | '.join(row)} |" for row in table),
         f"And {len(ordered) - _MAX_ROWS:,} more." * (len(ordered) > _MAX_ROWS),
-        "\n".join(f"- {markup.code(reason)}" for reason in reasons(ordered)),
+        "\n".join(f"- {markup.code(reason)}" for reason in reasons(ordered, report["dropped"])),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n\n"
 
@@ -135,4 +143,9 @@ def junit_cases(report: Report) -> Iterator[Element]:
             SubElement(case, "failure", message=message, type="gate").text = message
         else:
             SubElement(case, "skipped", message=message)
+        yield case
+    for gone in report["dropped"]:
+        name = f"{gone['job']}: {gone['metric']}"
+        case = Element("testcase", classname=f"{report['name']}.against", name=name, time="0")
+        SubElement(case, "skipped", message=f"dropped: {_why_dropped(gone)}")
         yield case

@@ -98,6 +98,7 @@ class Comparison:
             "base": {"commit": sides.commit, "batch": base[0].id if base else None},
             "branch": {"commit": source.commit, "dirty": source.dirty, "batch": branch.id},
             "gates": gates,
+            "dropped": sides.dropped,
             "suite": suite,
         }
 

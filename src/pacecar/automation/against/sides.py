@@ -14,7 +14,7 @@ from pacecar.client.submit import start
 from pacecar.client.submit.options import RunOptions
 from pacecar.client.submit.start import Submission
 from pacecar.client.suite import compile, jobs
-from pacecar.client.suite.keys import Suite
+from pacecar.client.suite.keys import JobOptions, Suite
 from pacecar.core.errors import ConfigError
 from pacecar.core.plan import HistoryGate, Job
 
@@ -50,6 +50,7 @@ class Sides:
         self.commit = self.repository.merge_base(ref)
         self.base: Submission | None = None
         self.broken: str | None = None  # why nothing can run at the base
+        self.dropped: list[dict[str, str]] = []  # the base's gates that the branch no longer has
 
     def prepare(self, worktree: Path) -> None:
         """Check out and build. Raise ConfigError if a side would not run its own code."""
@@ -93,7 +94,14 @@ class Sides:
         chosen = replace(
             self._chosen, vars={key: value for key, value in self._chosen.vars.items() if key in variables}
         )
-        known = {task for job in jobs.expand(jobs.merged(suite, chosen)) for task in job.tasks}
+        before = jobs.merged(suite, chosen)
+        self.dropped = [
+            {"job": name, "metric": measure}
+            for name, job in before.items()
+            if name in self.branch.plan.by_name or not (chosen.select or chosen.tags)
+            for measure in sorted(_compared(job) - _compared(today.get(name)))
+        ]
+        known = {task for job in jobs.expand(before) for task in job.tasks}
         if not (tasks := [task for task in self.gates if task in known]):
             return None
         base = self._compile(suite, path, replace(chosen, select=tasks, tags=[], exactly=True), "base")
@@ -112,6 +120,10 @@ class Sides:
 
 def seed(pair: int) -> dict[str, str]:
     return {"PACECAR_SEED": str(pair)}
+
+
+def _compared(job: JobOptions | None) -> set[str]:
+    return {gate.measure for gate in (job.gates if job else ()) if isinstance(gate, HistoryGate)}
 
 
 def _with_thresholds_only(job: Job) -> Job:

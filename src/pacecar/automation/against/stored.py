@@ -27,6 +27,7 @@ class Report(TypedDict):
     base: dict[str, Any]  # `commit` and `batch`
     branch: dict[str, Any]  # those and `dirty`
     gates: list[GateComparison]
+    dropped: list[dict[str, str]]  # the `job` and `metric` of each gate that only the base has
     suite: dict[str, Any]  # the status of the working tree's first run
 
 
@@ -49,5 +50,6 @@ def load(folder: Folder) -> Check | None:
         data = json.loads((folder.path / _NAME).read_bytes())
     except (OSError, ValueError):
         return None
+    data["report"].setdefault("dropped", [])  # an older release's has none
     died = data["state"] == "running" and ProcessIdentity(*data["process"]).alive() is False
     return Check(data["report"], "cancelled" if died else data["state"])

@@ -31,7 +31,7 @@ def section(dashboard: Dashboard, reference: str) -> dict[str, Any]:
             "commits": report.describe_commits(found),
             "header": report.HEADER,
             "rows": [(report.cells(gate), _TONES[report.VERDICTS[gate["verdict"]][2]], gate) for gate in ordered],
-            "reasons": report.reasons(ordered if finished else [gate for gate in ordered if gate["reason"]]),
+            "reasons": report.reasons([gate for gate in ordered if finished or gate["reason"]], found["dropped"]),
             "charts": list(map(_chart, drawn)),
         },
     }
