@@ -7,11 +7,12 @@ import pickle
 import re
 import threading
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Literal
 
 import cloudpickle
 import pytest
-from helpers import ROOT, python, write
+from helpers import ROOT, cli, python, write
 from pydantic import Field
 from scripted import call, results, serving
 
@@ -283,3 +284,15 @@ def test_an_evaluation_enters_the_context_once_and_holds_it_through_scoring(mode
     model.turns = [[call("look")]]
     pacecar.evaluate(["Go"], Agent(Chat("m"), [look], context=held), score)
     assert events == ["enter", str(value), "leave"]
+
+
+def test_the_command_shows_what_a_whole_episode_spent_and_where_its_transcript_is(model):
+    model.turns = [[call("divide", a=6, b=4)]]
+    agent = Agent(Chat("m", prices=(1, 1)), [divide])
+    result = pacecar.evaluate(["Go", "Again"], agent, lambda row, output: {"score": 1, "length": 3}, samples=2)
+    sample = result.samples[0]
+    assert f" tokens={sample.metrics['tokens']:.0f} " in cli("tasks", "last").stdout.splitlines()[1]
+    assert "length=3" in result.summary()
+    assert "tool_errors=0" in result.summary()
+    path = re.search(r"its transcript is in (.+)\. To read", cli("logs", "last", 0).stderr)[1]
+    assert len(Path(path).read_text().splitlines()) == len(sample.messages) == 4

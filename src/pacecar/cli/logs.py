@@ -163,6 +163,8 @@ def _command(name: str, last: int | None, summary: str) -> click.Command:
             printer.print(follower.read(flush=True), lines)
             if view.staleness:
                 arguments.note(f"pacecar: {view.staleness}.")
+            if single and (path := view.folder.messages(single.id, attempt or len(single.attempts))).exists():
+                arguments.note(f"pacecar: its transcript is in {path}. To read it as a chat, run `pacecar serve`.")
             if flags["rank"] and not printer.printed and not flags["grep"]:
                 marks = "torchrun marks them by itself; srun needs --label, and mpirun --tag-output"
                 arguments.note(f"pacecar: no line is marked as rank {flags['rank']}'s. {marks}.")

@@ -17,6 +17,7 @@ from pacecar.evals.samples import ScoredSample
 
 _SUMMED = frozenset(prefix + name for name in TOTALS for prefix in ("", "eval_"))
 _DESCRIBED = ("score", "interval.low", "interval.high", "rows", "samples", "errors", "time.total")
+_MAX_SHOWN = 20  # an agent with prices has 16 metrics before any of the user's
 _NOT_FINITE = ("nan", "inf", "-inf")  # as JSON has them
 _ERRORS_GATE = re.compile(r"errors <= (\d+)")
 _ENDED_GATE = "ran to its end"
@@ -195,7 +196,8 @@ def describe_others(metrics: Mapping[str, Any]) -> str:
     in_slices = tuple(f"{name}." for name in by_slice(metrics))
     shown = [name for name in metrics if name not in hidden and not name.startswith(in_slices)]
     shown.sort(key=lambda name: not name.startswith(("pass@", "stderr", "spent.")))
-    return "  ".join(_describe_metric(name, number(metrics[name])) for name in shown[:12])
+    more = [f"and {len(shown) - _MAX_SHOWN:,} more"] if shown[_MAX_SHOWN:] else []
+    return "  ".join([*(_describe_metric(name, number(metrics[name])) for name in shown[:_MAX_SHOWN]), *more])
 
 
 def by_slice(metrics: Mapping[str, Any]) -> dict[str, dict[str, Any]]:

@@ -12,6 +12,7 @@ from pacecar.analysis import statistics
 from pacecar.analysis.series import Report, Series, flatten
 from pacecar.core import hardware
 from pacecar.core.errors import ConfigError
+from pacecar.core.evals import FLAGS, TOTALS
 from pacecar.core.messages import WATCHED_SECONDS, Ending, read_command_input
 from pacecar.core.plan import Job, Plan
 from pacecar.core.state import (
@@ -234,7 +235,12 @@ class TaskView:
 
     @property
     def latest(self) -> dict[str, float]:
-        return {name: series.values[-1] for name, series in self.series.items() if not series.mixed}
+        """Each metric's last value. In an evaluation, tokens, costs and flags are those of all the call's turns."""
+        latest = {name: series.values[-1] for name, series in self.series.items() if not series.mixed}
+        for name in latest if self.batch.kind.scored else ():
+            if name.removeprefix("eval_") in TOTALS or name in FLAGS:
+                latest[name] = (max if name in FLAGS else sum)(self.series[name].values)
+        return latest
 
     def hardware(self, number: int) -> str | None:
         machine = self.batch.state.workers[self.attempts[number - 1].worker].hardware
