@@ -153,6 +153,22 @@ def test_a_batch_whose_gates_are_learning_is_not_plainly_passed(page, place, ser
             forget_folder(place, server, "young")
 
 
+def test_the_grid_and_the_overview_mark_a_pass_whose_gates_are_learning(page, place, server):
+    gated = {"run": logs(ms=1), "gates": [{"metric": "ms", "better": "lower"}]}
+    place.cli("wait", start(place, "fresh", gated=gated, plain={"run": "true"}))
+    until(lambda: server.json("grid?name=fresh")["rows"][0]["marks"] == ["learning"])
+    page.goto("grid?name=fresh")
+    expect(page.locator("[data-task=gated] > i")).to_have_class("learning")
+    expect(page.locator("[data-task=plain] > i")).to_have_class("passed")
+    expect(link(page.locator("#tabs"), "learning fresh")).to_be_visible()
+    page.locator("[data-task=gated] > i").click()
+    expect(page.locator("#details")).to_contain_text("1 gate learning")
+    assert server.json("job?name=fresh&task=gated")["last"]["mark"] == "learning"
+    assert server.json("job?name=fresh&task=plain")["last"]["mark"] == "passed"
+    page.goto("overview")
+    expect(page.locator("#suites li", has=link(page, "fresh")).locator(".strip .learning")).to_have_count(1)
+
+
 def test_run_again_offers_todays_command(page, place):
     batch = start(place, "mended", job={"run": "exit 3"})
     place.cli("wait", batch, status=1)

@@ -22,7 +22,7 @@ REPEATED = ("suite", "import", "evaluation", "command")  # the kinds of batch th
 # The worst first: of a day's runs, the grid shows the worst.
 MARKS = (
     *("failed", "regression", "timeout", "infrastructure", "missed", "flaky"),
-    *("running", "queued", "waiting", "held", "passed", "cancelled", "skipped", "pruned"),
+    *("running", "queued", "waiting", "held", "learning", "passed", "cancelled", "skipped", "pruned"),
 )
 BAD = MARKS[:4]
 _RANKS = {name: rank for rank, name in enumerate(MARKS)}
@@ -65,8 +65,10 @@ def mark(state: str, cause: str | None = None, regressed: bool = False, retried:
     return "flaky" if retried else state
 
 
-def mark_of(run: Run) -> str:
-    return mark(run.state, run.cause, run.regressed, run.retried)
+def mark_of(run: Run, learning: bool = False) -> str:
+    """`learning` says that a gate had too little history to judge the run by."""
+    found = mark(run.state, run.cause, run.regressed, run.retried)
+    return "learning" if learning and found == "passed" else found
 
 
 def suites(history: History) -> list[BatchRow]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pacecar.analysis.gates import Measure
 from pacecar.client.suite import task_names
-from pacecar.history import accepting, baselines, grids, health, queries, trends, triage
+from pacecar.history import accepting, baselines, grids, headlines, health, queries, trends, triage
 from pacecar.history.model import WHOLE, Acceptance, Run
 from pacecar.history.queries import MeasuredRun
 from pacecar.history.schema import runs as table
@@ -42,6 +42,7 @@ def job(dashboard: Dashboard, query: Query) -> dict[str, Any]:
         accepted, triages = baselines.accepted(history, name, task), triage.of_name(history, name)
         last = state.last if state else runs[-1]
         batch, acceptance = queries.get_batch(history, last.batch), accepting.of_runs(history, [last])
+        learning = {one for one, _ in headlines.learning_runs(history, [run.batch for run in runs], task)}
         loops = queries.loop_curves(history, runs[-charts.COLOURS :])
     metrics, costs = trends.ranked_measures(measured, query.choice("stat", STATS) or None)
     metrics = [one for one in metrics if query.text("q").lower() in one.key.lower()]
@@ -49,24 +50,24 @@ def job(dashboard: Dashboard, query: Query) -> dict[str, Any]:
         "name": name,
         "task": task,
         "health": state and state.json(),
-        "last": _run(last, triages) | {"acceptance": acceptance},
+        "last": _run(last, triages, learning) | {"acceptance": acceptance},
         "key": last.key,
         "repeatable": bool(batch and batch.recipe) and last.position != WHOLE,
-        "recent": recent_outcomes(None if last.position == WHOLE else task, runs, 45),
+        "recent": recent_outcomes(None if last.position == WHOLE else task, runs, learning, 45),
         "metrics": [_metric_history(measured, one, accepted) for one in metrics[:_MAX_CHARTS]],
         "loops": charts.overlaid([(charts.date_label(run.created), curves) for run, curves in reversed(loops)]),
         "hidden": max(0, len(metrics) - _MAX_CHARTS),
         "costs": [_metric_history(measured, one, accepted) for one in costs],
         "flakiness": _flakiness(runs),
-        "runs": [_run(run, triages) for run in reversed(runs)],
+        "runs": [_run(run, triages, learning) for run in reversed(runs)],
     }
 
 
-def _run(run: Run, triages: dict[str, Any]) -> dict[str, Any]:
+def _run(run: Run, triages: dict[str, Any], learning: set[str]) -> dict[str, Any]:
     keys = ("batch", "created", "commit", "reason", "seconds", "pool", "hardware", "official", "smoke")
     triaged = triages.get(triage.id_of(run)) if run.signature else None
     data = {key: getattr(run, key) for key in keys}
-    return data | {"index": run.position, "mark": grids.mark_of(run), "triage": triaged}
+    return data | {"index": run.position, "mark": grids.mark_of(run, run.batch in learning), "triage": triaged}
 
 
 def chart_line(points: Sequence[trends.Point], name: str, colour: int = 0) -> charts.ChartLine:

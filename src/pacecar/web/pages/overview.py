@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from pacecar.client.suite import task_names
-from pacecar.history import accepting, grids, health, reports, short_names, triage
+from pacecar.history import accepting, grids, headlines, health, reports, short_names, triage
 from pacecar.history.database import History
 from pacecar.history.health import Health
 from pacecar.history.model import BATCH_GATES, BatchRow, Run
@@ -36,6 +36,7 @@ class SuiteHealth:
     health: dict[str, Health]
     runs: dict[str, list[Run]]  # each task's recent ones
     outcomes: list[dict[str, Any]]  # the worst outcome of each of its last batches, oldest first
+    learning: set[tuple[str, str]]  # the batch and the task of each recent pass whose gates were learning
 
 
 def suite_healths(dashboard: Dashboard, history: History, now: float) -> list[SuiteHealth]:
@@ -51,8 +52,10 @@ def _suite_health(history: History, latest: BatchRow, now: float) -> SuiteHealth
     by_task = grids.runs_of(history, latest.name, batches)
     recent = {task: runs[-health.RECENT :] for task, runs in by_task.items()}
     marks: dict[str, dict[str, Run]] = defaultdict(dict)
-    for run in (run for runs in recent.values() for run in runs):
-        marks[run.batch][grids.mark_of(run)] = run
+    learning = headlines.learning_runs(history, [one.id for one in batches[-health.RECENT :]])
+    for task, runs in recent.items():
+        for run in runs:
+            marks[run.batch][grids.mark_of(run, (run.batch, task) in learning)] = run
     outcomes = []
     for one in batches[-health.RECENT :]:
         worst = next((mark for mark in grids.MARKS if mark in marks[one.id]), "skipped")
@@ -60,13 +63,20 @@ def _suite_health(history: History, latest: BatchRow, now: float) -> SuiteHealth
         outcomes.append({"batch": one.id, "created": one.created, "mark": worst, "reason": reason})
     reader = health.Reader(history, latest.name, task_names.in_file)
     states = {task: reader.of_runs(task, runs, now, cut=len(batches) == _WINDOW) for task, runs in by_task.items()}
-    return SuiteHealth(latest.name, latest.kind, {task: one for task, one in states.items() if one}, recent, outcomes)
+    known = {task: one for task, one in states.items() if one}
+    return SuiteHealth(latest.name, latest.kind, known, recent, outcomes, learning)
 
 
-def recent_outcomes(task: str | None, runs: list[Run], most: int = _OUTCOMES_SHOWN) -> list[dict[str, Any]]:
-    """Return the marks of the last few runs. `task` is None where each run is a whole batch."""
+def recent_outcomes(
+    task: str | None, runs: list[Run], learning: Collection[str], most: int = _OUTCOMES_SHOWN
+) -> list[dict[str, Any]]:
+    """Return the marks of the last few runs. `task` is None where each run is a whole batch.
+
+    `learning` holds the batches in which the task's gates were learning.
+    """
     return [
-        {"batch": run.batch, "task": task, "created": run.created, "reason": run.reason, "mark": grids.mark_of(run)}
+        {"batch": run.batch, "task": task, "created": run.created, "reason": run.reason}
+        | {"mark": grids.mark_of(run, run.batch in learning)}
         for run in runs[-most:]
     ]
 
@@ -79,7 +89,10 @@ def _from_history(dashboard: Dashboard, history: History) -> dict[str, Any]:
     sections = _empty_sections()
     for suite in suite_healths(dashboard, history, time.time()):
         counts, last = health.counts(suite.health.values()), suite.outcomes[-1]
-        sections["suites"].append({"name": suite.name, "kind": suite.kind, "health": counts, "recent": suite.outcomes})
+        learning = sum((state.last.batch, task) in suite.learning for task, state in suite.health.items())
+        sections["suites"].append(
+            {"name": suite.name, "kind": suite.kind, "health": counts, "learning": learning, "recent": suite.outcomes}
+        )
         sections["missed"] += [{"name": suite.name, **last}] if last["mark"] == "missed" else []
         sections["uncounted"] += [{"name": suite.name, **last}] if not counts and last["mark"] in grids.BAD else []
         triages = triage.of_name(history, suite.name) if counts["failing"] else {}
@@ -102,11 +115,12 @@ def _from_history(dashboard: Dashboard, history: History) -> dict[str, Any]:
 
 def _entry(suite: SuiteHealth, task: str) -> dict[str, Any]:
     run, task_name = suite.health[task].last, None if suite.kind == "evaluation" or task == BATCH_GATES else task
+    learning = [one.batch for one in suite.runs[task] if (one.batch, task) in suite.learning]
     return (
         {"name": suite.name, "task": task, "batch": run.batch, **suite.health[task].json()}
         | ({"index": run.position} if run.state == "failed" else {})
-        | {"mark": grids.mark_of(run), "reason": run.reason, "stable": run.stable}
-        | {"recent": recent_outcomes(task_name, suite.runs[task])}
+        | {"mark": grids.mark_of(run, run.batch in learning), "reason": run.reason, "stable": run.stable}
+        | {"recent": recent_outcomes(task_name, suite.runs[task], learning)}
     )
 
 

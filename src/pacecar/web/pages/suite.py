@@ -11,7 +11,7 @@ from typing import Any
 from pacecar.client.suite import task_names
 from pacecar.core.errors import suggest
 from pacecar.core.plan import MAX_RECORDED
-from pacecar.history import accepting, batch_summary, grids, health, queries, short_names, triage
+from pacecar.history import accepting, batch_summary, grids, headlines, health, queries, short_names, triage
 from pacecar.history.database import History
 from pacecar.history.grids import GridBatch, GridRow
 from pacecar.history.model import WHOLE, WHOLE_TASKS, Run, Triage
@@ -41,10 +41,17 @@ def _tabs(dashboard: Dashboard, history: History, query: Query) -> tuple[str, di
     for other in offered:
         for last in grids.latest_batches(history, other, 1):
             offered[other] = ("passed" if last.passed else "failed") if last.state == "finished" else last.state
+            if last.passed and _learning(dashboard, history, [last]):
+                offered[other] = "learning"
     offered |= dict.fromkeys(running, "running")
     if name and not offered[name]:
         raise Missing(f"History has no batch named {name!r}. {suggest(name, names, 'suites')}")
     return name, offered
+
+
+def _learning(dashboard: Dashboard, history: History, batches: list[GridBatch]) -> set[tuple[str, str]]:
+    ids = [batch.id for batch in batches]
+    return dashboard.cached(("learning runs", *ids), lambda: headlines.learning_runs(history, ids))
 
 
 def grid(dashboard: Dashboard, query: Query) -> dict[str, Any]:
@@ -56,18 +63,20 @@ def grid(dashboard: Dashboard, query: Query) -> dict[str, Any]:
         find = grids.batches_of_days if by_day else grids.latest_batches
         batches = find(history, name, most, everything)
         by_task, triages = grids.runs_of(history, name, batches), triage.of_name(history, name)
+        learning = _learning(dashboard, history, batches)
         _add_running(dashboard, name, batches, by_task, everything)
         arranged = grids.arrange(batches, by_task, by_day, health.Reader(history, name, task_names.in_file))
         accepted = accepting.accepted_runs(history, (run for runs in by_task.values() for run in runs))
     rows = [row for row in arranged.rows if all(word in row.task.lower() for word in words)]
     rows = [row for row in rows if not only or (row.health and only in row.health.facts)]
     shown = rows if query.text("inactive") else [row for row in rows if row.active]
+    on_page = shown[(page - 1) * _ROWS_PER_PAGE :][:_ROWS_PER_PAGE]
     newest = [group[0].id for group in arranged.columns]
     return {
         "name": name,
         "tabs": names,
         "columns": [group[0]._asdict() | {"batches": len(group)} for group in arranged.columns],
-        "rows": [_row(row, newest, triages, accepted) for row in shown[(page - 1) * _ROWS_PER_PAGE :][:_ROWS_PER_PAGE]],
+        "rows": [_row(row, newest, triages, accepted, learning) for row in on_page],
         "short": [short_names.shortened(by_task, width) for width in _NAME_WIDTHS],
         "total": len(shown),
         "inactive": sum(not row.active for row in rows),
@@ -105,14 +114,19 @@ def _add_running(
 
 
 def _row(
-    row: GridRow, newest: list[str], triages: dict[str, Triage], accepted: Collection[tuple[str, int]]
+    row: GridRow,
+    newest: list[str],
+    triages: dict[str, Triage],
+    accepted: Collection[tuple[str, int]],
+    learning: Collection[tuple[str, str]],
 ) -> dict[str, Any]:
     """Return a row of the grid. Its `notes` hold, by column, the details of each cell that is not a plain pass."""
     marks = ["passed" if run else None for run in row.cells]
     notes = {}
     for place, run in enumerate(row.cells):
-        if run and (run.task or run.batch != newest[place]):  # a plain pass names no task
-            marks[place] = grids.mark_of(run)
+        # A plain pass names no task.
+        if run and (run.task or run.batch != newest[place] or (run.batch, row.task) in learning):
+            marks[place] = grids.mark_of(run, (run.batch, row.task) in learning)
             entry = triages.get(triage.id_of(run)) if run.signature and triages else None
             label = "accepted" if (run.batch, run.position) in accepted else entry and (entry.label or "triaged")
             notes[place] = {"batch": run.batch, "reason": run.reason, "triage": label}
