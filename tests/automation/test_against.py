@@ -133,6 +133,9 @@ def test_the_base_runs_its_own_command_and_a_budget_ends_it():
     assert (gate["verdict"], gate["values"], gate["interval"]) == ("undecided", [[2, 1]] * 2, None)
     assert gate["reason"] == "its budget was spent before the 5 pairs that a verdict needs"
     assert against("--time-limit", "1ms")["job"]["pairs"] == 0
+    assert (
+        "--repeat 1 is too few to find a gate worse. Give it 5" in cli("run", "--against", "main", "--repeat", 1).stderr
+    )
 
 
 def test_a_crash_in_a_later_pair_is_red_on_the_branch_and_costs_only_that_pair_at_the_base():

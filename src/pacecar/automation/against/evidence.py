@@ -50,6 +50,11 @@ class Evidence:
     def open(self) -> bool:
         return self._outcome is None
 
+    @property
+    def least_pairs(self) -> int:
+        """How many pairs a verdict needs. It is known after the warm-up, which shows whether there are rows."""
+        return 1 if self._by_rows else self._test.least_pairs
+
     def close(self, verdict: Verdict, reason: str | None = None) -> None:
         self._outcome = self._outcome or (verdict, reason)
 
@@ -86,8 +91,8 @@ class Evidence:
             self._finding = self._test.by_rows([(old.rows or {}, new.rows or {}) for old, new in self._pairs], last)
         elif self._pairs:
             self._finding = self._test.by_runs(self._values, last)
-        if not self._by_rows and len(self._pairs) < self._test.least_pairs:
-            why += f" before the {self._test.least_pairs} pairs that a verdict needs"
+        if len(self._pairs) < self.least_pairs:
+            why += f" before the {self.least_pairs} pairs that a verdict needs"
         remarks = [f"{count} {what}, and did not count" for what, count in self._left_out.items() if count]
         if (found := self._finding) and found.verdict != "undecided":
             usual = max(3 * (found.size or 0), 0.1 * abs(found.base))

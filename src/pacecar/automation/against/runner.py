@@ -17,7 +17,7 @@ from pacecar.automation.checkouts.signals import deferring_interruptions
 from pacecar.client.display import wait
 from pacecar.client.submit import control, start
 from pacecar.client.submit.start import Submission
-from pacecar.core.errors import PacecarError
+from pacecar.core.errors import PacecarError, warn
 from pacecar.engines.registry import engine_class
 from pacecar.store import home, kinds
 from pacecar.store.batch_view import BatchView
@@ -120,6 +120,8 @@ class Comparison:
                     self._wait(view, show=False)
             for evidence in gates:
                 evidence.add(_task(base, evidence.task), _task(branch, evidence.task), warm_up=number == 0)
+            if number == 0 and (least := max((one.least_pairs for one in self._open), default=0)) > self._budget:
+                warn(f"--repeat {self._budget} is too few to find a gate worse. Give it {least} or more.")
             took = time.monotonic() - began if number else 0  # the first runs also ran what is not repeated
             for evidence in self._open:
                 evidence.judge(last=number == self._budget or time.monotonic() + took > self._deadline)

@@ -50,6 +50,5 @@ def load(folder: Folder) -> Check | None:
         data = json.loads((folder.path / _NAME).read_bytes())
     except (OSError, ValueError):
         return None
-    data["report"].setdefault("dropped", [])  # an older release's has none
     died = data["state"] == "running" and ProcessIdentity(*data["process"]).alive() is False
     return Check(data["report"], "cancelled" if died else data["state"])

@@ -109,7 +109,7 @@ def make_search(name: str, space: dict[str, dict[str, Any]], options: SearchOpti
     """Check the options together. Return the search and its number of trials. Errors have the place of `name`."""
     if not importlib.util.find_spec("optuna"):
         raise config_error(
-            name, "a search needs Optuna. Install it with pacecar's extra: pip install 'pacecar[search]'."
+            name, "a search needs Optuna, which pacecar's extra `search` installs. Or run: pip install optuna"
         )
     if not space:
         raise config_error(name, f"the search of {name} needs a `space`, such as {{lr: [0.1, 0.01]}}.")
