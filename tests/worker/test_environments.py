@@ -201,3 +201,12 @@ def test_what_cannot_be_built_is_refused_at_once(options, message):
     write("lib/setup.py", "")
     with pytest.raises(pacecar.ConfigError, match=message):
         pacecar.map(abs, [0], **options)
+
+
+@pytest.mark.parametrize(("name", "attempts"), [("KILL", 2), ("STOP", 1)])
+def test_a_signal_while_an_environment_is_prepared_does_not_cost_the_task(name, attempts):
+    python = write("python", f'#!/bin/sh\nmkdir once && kill -{name} $$\nexec {sys.executable} "$@"\n')
+    python.chmod(0o755)
+    suite(f"jobs: {{job: {{run: 'true', python: {python.absolute()}, retries: 1, backoff: 0}}}}")
+    assert (batch := pacecar.run()).wait(60)["passed"]
+    assert len(batch[0].attempts) == attempts

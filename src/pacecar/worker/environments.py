@@ -12,6 +12,7 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import sysconfig
@@ -133,6 +134,8 @@ def _run(command: list[str], failure: str, *locks: int) -> str:
         done = subprocess.run(command, capture_output=True, errors="replace", pass_fds=locks)
     except OSError as error:
         raise PacecarError(f"{failure}: {error.strerror}") from None
+    if done.returncode == -signal.SIGKILL:  # as for memory, which says nothing of the job's settings
+        os.kill(os.getpid(), signal.SIGKILL)
     if done.returncode or not (done.stdout or locks):
         sys.stderr.write(done.stderr)
         said = " ".join(re.sub("[\u00d7\u2500-\u25ff]", " ", done.stderr).split())  # without uv's tree drawing

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import signal
 import time
 from dataclasses import asdict
 
@@ -12,6 +13,8 @@ from pacecar.worker.attempt import LiveAttempt
 from pacecar.worker.context import JobContext
 from pacecar.worker.drivers.base import Driver
 
+_WAKE_SECONDS = 2.0
+
 
 class EnvironmentDriver(Driver):
     attempt: LiveAttempt | None = None
@@ -20,6 +23,7 @@ class EnvironmentDriver(Driver):
         super().__init__(context)
         self._assignment = Assignment([], [], [])
         self._answer = b""
+        self._woken_at = time.monotonic()
         self._failure: EndingDetail | None = None  # which later tasks share, without another try
 
     def start(self, assignment: Assignment, granted: float) -> None:
@@ -56,6 +60,9 @@ class EnvironmentDriver(Driver):
             attempt.capture.tick(now)
             if attempt.task in self.cancelled and not attempt.stopped:
                 self.stop({"cancelled": True}, 1.0)
+        if self.child and now - self._woken_at > _WAKE_SECONDS:  # no limit would end a build that is stopped
+            processes.send(self.child.members(), signal.SIGCONT)
+            self._woken_at = now
 
     def hand_over(self) -> Assignment | None:
         """Once the environment is ready, leave the attempt for the next driver, and return its assignment."""
