@@ -130,6 +130,17 @@ def test_a_worker_that_outlives_a_power_cut_is_replaced_if_its_journal_has_a_gap
     until(lambda: status()["passed"], "the task to run again")
 
 
+@pytest.mark.slow
+def test_damage_to_a_remote_workers_journal_is_reported_while_the_batch_is_orphaned(cluster):
+    suite("jobs: {train: {run: echo begun; sleep 600, pool: apart}}")
+    cli("run", "--detach", cold=True)
+    path = Path(status()["folder"], "workers/1-1.journal")
+    until(lambda: path.exists() and b"begun" in path.read_bytes(), "the task's output")
+    kill("supervisor")
+    path.write_bytes(b"?" * path.stat().st_size)
+    assert "1-1.journal is damaged" in " ".join(status()["warnings"])
+
+
 @pytest.mark.parametrize(("event", "synced"), [("worker", True), ("assign", True), ("begin", False)])
 def test_the_ledger_is_on_the_disk_before_another_host_acts_on_it(tmp_path, monkeypatch, event, synced):
     ownership, syncs = Ownership(make_folder(tmp_path / "batch"), inline=False), []

@@ -184,7 +184,8 @@ class BatchView:
             process = (worker.handle or {}).get("process")
             dead = ProcessIdentity(*process).alive() is False if process else worker.submitted is None
             ingester.read(worker)
-            if dead or ingester.status(worker).left:
+            status = ingester.status(worker)
+            if dead or status.left or (status.reader.damaged and not self._networked):
                 ingester.close(worker, Exit("its worker died"), witnessed=False)
         batch.unwritten.clear()
         return batch.state
