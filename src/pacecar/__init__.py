@@ -5,7 +5,7 @@ PYTEST_DONT_REWRITE: without this word, pytest warns when it starts after a plug
 
 import sys
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if sys.platform == "win32":
     raise ImportError("pacecar needs Linux or macOS. On Windows, install and run it inside WSL 2.")
