@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import json
 import os
 import pickle
 import pkgutil
@@ -12,23 +13,28 @@ from pathlib import Path
 
 import pytest
 from helpers import ROOT, cli, go
-from released.make_unfinished import PORT, ROWS, TOP, reply
+from released.make_unfinished import PORT, ROWS, TOP, agent_reply, evaluate_agent, reply
 from servers import serving
 
 import pacecar
 from pacecar import llm
+from pacecar.core import checksums, processes
 
 holds_bytecode = pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="its functions were pickled by Python 3.11")
+SAMPLES = sorted(path.name for path in ROOT.glob("tests/released/unfinished-*"))
+from_the_second = pytest.mark.parametrize("sample", SAMPLES[1:], indirect=True)
 
 
-@pytest.fixture(autouse=True, params=sorted(ROOT.glob("tests/released/unfinished-*")), ids=lambda path: path.name)
+@pytest.fixture(autouse=True, params=SAMPLES)
 def sample(request, home):
     """As it would be on the machine that made it: the paths in its plans lead to this test's folders and Python."""
-    with tarfile.open(request.param / "home.tar.gz") as archive:
+    with tarfile.open(ROOT / "tests/released" / request.param / "home.tar.gz") as archive:
         archive.extraction_filter = getattr(tarfile, "tar_filter", None)
         archive.extractall(home.parent)
     for plan in home.glob("batches/*/plans/*.json"):
         text = plan.read_text().replace(f"{TOP}/venv/bin/python", sys.executable)
+        # On another host, an Executor's owner would count as dead only after ten minutes.
+        text = re.sub(r'(?<="owner":\[)"[^"]*"', json.dumps(processes.machine()), text)
         plan.write_text(text.replace(TOP, str(home.parent)).replace("/usr/lib/python3", "/nowhere/python3"))
     for heartbeat in home.glob("batches/*/ledgers/*.pulse"):
         os.utime(heartbeat, (0, 0))
@@ -38,9 +44,16 @@ def sample(request, home):
 def model(home):
     """The server at the address that the stored `Chat` has, and the questions that it is asked."""
     asked = []
-    with serving(lambda request: asked.append(request.body) or reply(request)) as url:
+
+    def answer(request):
+        asked.append(request.body)
+        return (reply if json.loads(request.body)["model"] == "model" else agent_reply)(request)
+
+    with serving(answer) as url:
         for function in home.glob("batches/*/plans/*.function"):
-            function.write_bytes(function.read_bytes().replace(b":%d" % PORT, url[url.rindex(":") :].encode()))
+            pickled = checksums.checked(stored := function.read_bytes())
+            moved = pickled.replace(b":%d" % PORT, url[url.rindex(":") :].encode())
+            function.write_bytes(moved if pickled == stored else checksums.appended_to(moved))  # format 1 has none
         yield f"{url}/v1", asked
 
 
@@ -89,6 +102,63 @@ def test_an_orphaned_suite_is_read_and_resumed():
     cli("resume", "orphan")
     assert [(task.logs(), len(task.attempts)) for task in orphan] == [("", 1), ("data\n", 1), ("", 1)]
     assert orphan["third"].gates[0].message == "speed is 5 in speed.json"
+
+
+def check_the_finished_agent(asked):
+    evaluation = pacecar.load("agent").evaluation
+    assert [sample.output for sample in evaluation.samples] == ["0", "1", "2", "3"]
+    assert [evaluation.metrics[name] for name in ("number", "judge", "short", "tool_calls")] == [1, 0.5, 1, 1]
+    episodes = [body for body in asked if json.loads(body)["model"] == "agent"]
+    assert not [body for body in episodes if b"Say 0." in body or b"Say 1." in body]
+
+
+@holds_bytecode
+@from_the_second
+def test_an_agent_is_retried_with_its_stored_tool_context_and_judge(model):
+    assert pacecar.load("agent").evaluation.errors == 2
+    cli("retry", "agent")
+    check_the_finished_agent(model[1])
+
+
+@holds_bytecode
+@from_the_second
+def test_an_agent_is_resumed_and_knows_its_tool_again(model, capsys):
+    url, asked = model
+    evaluate_agent(url, pool="local", resume=True)
+    assert re.search("reused 2 rollouts.*the rollout function is unchanged", capsys.readouterr().err)
+    check_the_finished_agent(asked)
+
+
+@holds_bytecode
+@from_the_second
+def test_an_orphaned_search_is_resumed_with_no_trial_lost_or_repeated():
+    search = pacecar.load("tune")
+    assert search.status()["state"] == "orphaned"
+    assert search.status()["counts"]["passed"] < 4
+    cli("resume", "tune")
+    found = sorted((task.params["x"], task.metrics["loss"]["last"], len(task.attempts)) for task in search)
+    assert (found, search.best().params) == ([(1, 1, 1), (2, 4, 1), (3, 9, 1), (4, 16, 1)], {"x": 1})
+
+
+@holds_bytecode
+@from_the_second
+def test_an_orphaned_executors_calls_are_finished():
+    calls = pacecar.load("calls")
+    assert calls.status()["state"] == "orphaned"
+    cli("release", "calls")
+    cli("resume", "calls")
+    *numbers, point = calls.results()
+    assert (numbers, point.x, [len(task.attempts) for task in calls]) == ([1, 9, 5], 4, [1, 1, 1, 1])
+
+
+@from_the_second
+@pytest.mark.parametrize("by_a_user", [False, True])
+def test_the_public_values_of_agents_and_several_rollouts_load(by_a_user):
+    values = pickle.loads(Path("more.pickle").read_bytes()) if by_a_user else pacecar.load("more")[0].result()
+    assert {key: one.score for key, one in values["siblings"].evaluation.items()} == {"right": 1, "zero": 0.25}
+    assert (type(agent := values["agent"]), agent.tools, "sums" in repr(agent)) == (llm.Agent, [llm.run_python], True)
+    assert (values["ran"].ok, values["ran"].stdout) == (True, "42\n")
+    assert [message["role"] for message in values["sample"].messages] == ["user", "assistant", "tool", "assistant"]
 
 
 def test_a_result_that_holds_a_batch():
