@@ -1,8 +1,10 @@
 """Writes the sample home of a new format version. From tests/: python -m released.make
 
-Paths and the host's name are stored, so run it from an installed copy, where those are plain.
+Paths, variables and the host's name are stored. So copy this package and servers.py to a plain folder, and run it there
+with the installed wheel, as make_unfinished.py does: in `unshare --uts` on the host `sample`, and with `env -i`.
 """
 
+import contextlib
 import json
 import os
 import subprocess
@@ -12,13 +14,18 @@ import tempfile
 import time
 from pathlib import Path
 
+from servers import serving
+
 import pacecar
 from pacecar.core.plan import FORMAT
+from pacecar.history import database, schema
 from pacecar.store import home, ledger
+from released import make_unfinished
 
 SAMPLE = Path(__file__).resolve().with_name(f"format-{FORMAT}")
 INPUTS = [{"lr": 0.1, "tags": {"a", "b"}}, {"lr": 0.2}, {"lr": 0.0}, {"lr": float("nan")}]
 ROWS = [{"id": f"q{number}", "a": number} for number in range(4)]
+LONG = 12_000  # points, which make a report long enough to be cached
 SUITE = """
 name: nightly
 jobs:
@@ -33,6 +40,7 @@ jobs:
     metrics: ["loss${size}.csv"]
     gates: [loss < 1, {metric: speed, better: higher}]
 """
+LOSS = 'echo "{\\"loss\\": $(cat loss)}" > "$PACECAR_OUTPUT_DIR/loss.json"'
 
 
 def train(config):
@@ -79,6 +87,15 @@ def fill():
     command("rm", "removed")
     edited()
     grown()
+    pruned()
+    evaluations()
+    with contextlib.chdir(tempfile.mkdtemp(dir=".")):
+        in_a_repository()
+    Path("past.csv").write_text("date,loss\n2024-01-01,4\n2024-01-02,3\n")
+    command("import", "past.csv", "--name", "imported", "--task", "job")
+    command("snooze", "nightly", "prepare", "--until", "3650d")
+    pacecar.map(chatty, [LONG], name="long").wait()
+    pacecar.load("long")[0].series("loss")  # a reader writes the cache
     cut_off()
 
 
@@ -110,10 +127,77 @@ def grown():
         executor.submit(time.sleep, 1000).task.prune()
 
 
+def lagging(params):
+    for step in range(1, 5):
+        pacecar.log(loss=params["x"], step=step)
+        time.sleep(0.4)  # for the pruner to see each step
+
+
+def pruned():
+    """A search whose pruner stopped the trials that lagged."""
+    options = {"sampler": "grid", "seed": 1, "prune": "asha", "prune_after": 1, "workers": 1}
+    pacecar.search(lagging, {"x": [1, 2, 3, 4]}, minimize="loss", name="pruned", **options).wait()
+
+
+def chatty(points):
+    for step in range(points):
+        pacecar.log(loss=step % 2, step=step)
+
+
+def evaluations():
+    """Transcripts and several scorers; several rollouts; groups that were written for a trainer."""
+    with serving(make_unfinished.agent_reply) as url:
+        make_unfinished.evaluate_agent(f"{url}/v1")
+    pacecar.evaluate(
+        ROWS, {"one": lambda row: 1, "same": lambda row: row["a"]}, lambda row, a: a == row["a"], name="two"
+    )
+    pacecar.evaluate(ROWS, rollout, score, name="delivered", groups_dir="groups")
+
+
+def in_a_repository():
+    """A scheduled run passes. The next commit regresses, and is alerted and bisected. An edit is compared with it."""
+
+    def git(*words):
+        subprocess.run(["git", "-c", "user.name=sample", "-c", "user.email=sample@example.com", *words], check=True)
+
+    def commit(loss):
+        Path("loss").write_text(str(loss))
+        git("add", ".")
+        git("commit", "-qm", f"Lose {loss}")
+
+    git("init", "-qb", "main")
+    jobs = {"train": {"run": LOSS, "bisect": True, "gates": [{"metric": "loss", "better": "lower"}]}}
+    with serving(lambda request: (200, {}, {})) as url:
+        suite = {"name": "watched", "schedule": "* * * * *", "notify": [f"{url}/hook"], "jobs": jobs}
+        Path("pacecar.yaml").write_text(json.dumps(suite))
+        commit(1)
+        command("tick")
+        command("wait", "watched")
+        for _ in range(5):  # for the gate to learn
+            command("run")
+        commit(3)
+        command("run")
+        while [row["state"] for row in history_rows("letters")] != ["delivered"] * 2:  # the alert, and the commit
+            time.sleep(1)
+    Path("pacecar.yaml").write_text(json.dumps({"name": "pair", "jobs": jobs}))
+    Path("loss").write_text("6")
+    command("run", "--against", "main")
+
+
+def history_rows(table):
+    with database.connected() as history, history.reading() as connection:
+        return list(connection.execute(schema.metadata.tables[table].select()).mappings())
+
+
 def cut_off():
     """One task has passed and one is held when its supervisor dies."""
     Path("pacecar.yaml").write_text("{defaults: {cwd: /}, jobs: {a: {run: sleep 2}, b: {run: echo b, needs: a}}}")
-    (batch := pacecar.run(name="cut-off")).hold()
+    batch = pacecar.run(name="cut-off")
+    while batch["a"].state != "running":
+        time.sleep(0.05)
+    batch.hold()
+    while batch["a"].state != "passed":
+        time.sleep(0.1)
     time.sleep(8)  # for its worker to leave
     (owners := ledger.Ledger(home.find(batch.id).folder)).find_owners()
     owners.owners[-1].process.kill()

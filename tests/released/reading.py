@@ -8,6 +8,7 @@ from pathlib import Path
 from pacecar.cli.main import cli
 
 BATCHES = ("sweep", "nightly", "quiz", "loop", "edited", "search", "open", "cut-off")
+BATCHES += ("pruned", "agent", "two/one", "delivered", "watched", "long")
 # Their answers do not depend on the day, so every value must stay.
 VALUES = [
     *(f"{command} {batch}" for batch in BATCHES for command in ("status", "tasks")),
@@ -15,6 +16,7 @@ VALUES = [
     "logs sweep 1 --attempt 1",
     "compare nightly~1 nightly",
     "compare quiz other-quiz",
+    *("status two", "compare two/one two/same"),
     "triage sweep",
     "export",
 ]
