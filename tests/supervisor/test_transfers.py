@@ -1,6 +1,7 @@
 """The supervisor keeps turning while it packs, unpacks and deletes. site/apart.py makes that work last."""
 
 import contextlib
+import json
 import os
 import signal
 import socket
@@ -11,7 +12,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from helpers import cli, go, kill, pid_in, status, suite, tasks, until, write
+from helpers import cli, go, kill, pid_in, processes_of, status, suite, tasks, until, write
 
 from pacecar.core import archives, journal, messages
 from pacecar.core.folder import SUBFOLDERS, Folder
@@ -139,6 +140,20 @@ def test_damage_to_a_remote_workers_journal_is_reported_while_the_batch_is_orpha
     kill("supervisor")
     path.write_bytes(b"?" * path.stat().st_size)
     assert "1-1.journal is damaged" in " ".join(status()["warnings"])
+
+
+@pytest.mark.slow
+def test_files_of_a_forgotten_run_are_not_judged_when_a_worker_that_never_spoke_gives_its_task_back(cluster):
+    run = f"""if mkdir {cluster}/once; then echo '{{"x":1}}' > "$PACECAR_OUTPUT_DIR/metrics.json"; fi"""
+    write("pacecar.yaml", json.dumps({"jobs": {"job": {"run": run, "pool": "apart", "gates": ["x == 1"]}}}))
+    cli("run", cold=True)
+    until(lambda: not processes_of("supervisor"))
+    folder = Folder(Path(status()["folder"]))
+    frames = journal.Reader(folder.ledger(1)).read()
+    os.truncate(folder.ledger(1), next(frame.end for frame in frames if b'"e":"assign"' in frame.payload))
+    folder.journal("1-1").unlink()
+    cli("resume", "last", cold=True, status=1)
+    assert "x is missing" in tasks()["job"]["reason"]
 
 
 @pytest.mark.parametrize(("event", "synced"), [("worker", True), ("assign", True), ("begin", False)])

@@ -16,7 +16,7 @@ from pacecar.core.debug_log import Logger
 from pacecar.core.folder import Folder
 from pacecar.core.messages import Body, JsonFrame
 from pacecar.core.plan import Job, Pool, Resources
-from pacecar.core.state import QUEUED, State, Worker
+from pacecar.core.state import HELD, QUEUED, State, Worker
 from pacecar.engines.base import DISK_FULL, THROTTLED, Blocked, Engine, Exit, Request, Status
 from pacecar.store import kinds
 from pacecar.store.batch_state import BatchState
@@ -315,7 +315,11 @@ class WorkerManager:
         if handle.remote:
             thorough |= any(job.prunes for job in self._batch.plan.searches)  # files come while a journal is quiet
             handle.status.readable = self.transfers.receive(handle.worker.id, thorough)
-        return self.ingester.read(handle.worker)
+        doubted = list(handle.worker.tasks) if handle.status.adopting else []
+        found = self.ingester.read(handle.worker)
+        if found and any(self._state.codes[task] in (QUEUED, HELD) for task in doubted):  # as in `_reap`
+            self.transfers.discard(ownership.stray_files(self._batch))
+        return found
 
     def _loss_finder(self, worker: Worker) -> FindLoss | None:
         folder, handle = self._batch.folder, self.handles[worker.id]
@@ -387,7 +391,7 @@ class WorkerManager:
         self.ingester.close(worker, exit, witnessed=not handle.adopted)
         del self.handles[worker.id]
         handle.delete_scratch_files()
-        if held and worker.host:
+        if held and (worker.host or handle.adopted):  # the ledger may have lost another worker's run of its tasks
             self.transfers.discard(ownership.stray_files(self._batch))
         if handle.job and worker.host:
             self._failed_starts.pop(id(handle.job), None)
