@@ -37,7 +37,7 @@ def parse(value: object, order: str | None = None) -> float:
     with contextlib.suppress(_NoDate, OverflowError):
         if _EARLIEST <= (moment := _parse(text, order)) < _LATEST:
             return moment
-    raise ValueError(f"{text[:60]!r} is not a date. Write it like 2025-03-31 or 2025-03-31T02:00:00Z")
+    raise ValueError(f"{text[:60]!r} is not a date from 1990 to 2099. Write it like 2025-03-31 or 2025-03-31T02:00:00Z")
 
 
 class _NoDate(Exception):
