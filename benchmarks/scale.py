@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from itertools import pairwise
 from pathlib import Path
 
 import psutil
@@ -104,15 +105,19 @@ def sleeping(table):
                 time.sleep(1)
             time.sleep(20)  # a young task is sampled more often
             groups = [processes(place["cwd"], module) for module in ("supervisor.main", "worker.agent")]
-            before, began = used()
-            time.sleep(20)
-            after, ended = used()
+            readings = [used()]
+            for _ in range(3):
+                time.sleep(20)
+                readings.append(used())
         finally:
             seconds([PACECAR, "cancel", "last"], place)
-    supervisor, agents = (100 * (now - then) / (ended - began) for then, now in zip(before, after, strict=True))
-    work, both = "100 sleeping tasks", supervisor + agents
-    table.add(work, f"the supervisor uses {supervisor:.1f}% of a core", table.target("under 2%", supervisor < 2))
-    table.add(work, f"with the 100 agents, {both:.1f}%", table.target("under 5%", both < 5))
+    for who, count, most in (("the supervisor uses", 1, 2), ("with the 100 agents,", 2, 5)):
+        low, middle, high = sorted(
+            100 * (sum(after[:count]) - sum(before[:count])) / (ended - began)
+            for (before, began), (after, ended) in pairwise(readings)
+        )
+        share = f"{who} {middle:.1f}% of a core ({low:.1f}% to {high:.1f}%)"
+        table.add("100 sleeping tasks", share, table.target(f"under {most}%", middle < most))
 
 
 def main(only):
