@@ -215,6 +215,19 @@ def test_a_stopped_postprocessor_or_idle_runner_holds_nothing_up():
     assert batch.wait(60)["passed"]
 
 
+@pytest.mark.slow
+def test_a_resume_ends_the_stopped_searcher_of_a_dead_supervisor():
+    batch = pacecar.search(lambda _: await_file("go") or 1, {"x": [1, 2]}, sampler="grid", minimize="result")
+    until(lambda: batch[0].state == "running")
+    (searcher,) = processes_of("searcher")
+    searcher.suspend()
+    kill("supervisor")
+    cli("resume", batch.id, "--detach")
+    until(lambda: not alive(searcher.pid), "the old searcher to end", timeout=20)
+    go()
+    assert batch.wait(60)["passed"]
+
+
 def forget_since(batch, event):
     """As a power cut may: the ledger ends before this event."""
     until(lambda: not processes_of("supervisor"))

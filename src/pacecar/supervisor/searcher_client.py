@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -18,6 +19,7 @@ from pacecar.core.state import IDLE, PASSED, WAITING, State
 from pacecar.store import searches
 from pacecar.store.batch_state import BatchState
 from pacecar.supervisor import installation
+from pacecar.worker.context import worker_tag
 from pacecar.worker.mailbox import Wakeup
 
 Decision = tuple[Literal["suggest", "objective", "prune", "stop"], int, Any]  # about the task with this index
@@ -30,6 +32,9 @@ class SearcherClient:
         self._process: subprocess.Popen[bytes] | None = None
         self.link: Wakeup | None = None
         self._unread, self._deaths = b"", 0
+        self._tag = worker_tag(batch.folder, "searcher")
+        if self._state.revision and batch.plan.searches:  # a dead supervisor's searcher exits, unless it is stopped
+            processes.kill_tagged(self._tag)
 
     @property
     def busy(self) -> bool:
@@ -87,9 +92,10 @@ class SearcherClient:
     def _start(self) -> None:
         (near, far), folder = socket.socketpair(), self._batch.folder
         command = processes.python_command("pacecar.automation.searcher.main", str(folder.path), site=True)
+        env = processes.with_tag(os.environ, self._tag)
         with far, folder.own_log.open("ab") as log:
             self._process = subprocess.Popen(
-                command, stdin=far.fileno(), stdout=log, stderr=log, cwd="/", start_new_session=True
+                command, stdin=far.fileno(), stdout=log, stderr=log, cwd="/", env=env, start_new_session=True
             )
         self.link = Wakeup(near)
 
