@@ -132,6 +132,21 @@ def test_a_worker_that_outlives_a_power_cut_is_replaced_if_its_journal_has_a_gap
 
 
 @pytest.mark.slow
+def test_a_gap_inside_one_frame_of_metrics_is_noticed_too(cluster):
+    wait = f"until [ -e {cluster}/go ]; do sleep 0.1; done"
+    write("train.sh", f"""echo '{{"loss": 1}}' >> "$PACECAR_EVENTS"; {wait}""")
+    suite("jobs: {train: {run: exec sh train.sh, pool: apart, backoff: 0}}")
+    cli("run", "--detach", cold=True)
+    path = Path(status()["folder"], "workers/1-1.journal")
+    until(lambda: path.exists() and b'"loss": 1}' in path.read_bytes(), "the task's metric")
+    kill("supervisor")
+    path.write_bytes(path.read_bytes().replace(b'"loss": 1}', bytes(10)))
+    go()
+    cli("resume", "last", cold=True)
+    assert tasks()["train"]["metrics"]["loss"]["last"] == 1
+
+
+@pytest.mark.slow
 def test_damage_to_a_remote_workers_journal_is_reported_while_the_batch_is_orphaned(cluster):
     suite("jobs: {train: {run: echo begun; sleep 600, pool: apart}}")
     cli("run", "--detach", cold=True)

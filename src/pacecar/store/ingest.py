@@ -75,7 +75,9 @@ class JournalIngester:
         """Ingest the worker's new frames, and tell whether there were any."""
         status, plan = self.status(worker), self._batch.plan
         before = status.reader.offset
-        for frame in status.reader.read(status.readable, skip=messages.PIECES):
+        # A worker on another host may have outlived a power cut here, and written on behind a gap in its output.
+        outlives = worker.submitted is not None and not (self._networked or worker.id.startswith(f"{self._owner}-"))
+        for frame in status.reader.read(status.readable, skip=() if outlives else messages.PIECES):
             if frame.kind == messages.ENDINGS:
                 self._ingest_endings(worker, frame, status, self._before_endings(worker))
             elif frame.kind == messages.BEGIN:
