@@ -70,5 +70,9 @@ class Apart(Relayed, Nodes):
     @contextlib.contextmanager
     def connect(self, worker):
         with socket.socket(socket.AF_UNIX) as stream:
-            stream.connect(str(self.scratch(worker) / relay.SOCKET))
+            scratch = os.open(self.scratch(worker), os.O_RDONLY)  # its path may be too long for a socket's address
+            try:
+                stream.connect(f"/proc/self/fd/{scratch}/{relay.SOCKET}")
+            finally:
+                os.close(scratch)
             yield lambda: stream.recv(1 << 20), stream.sendall
