@@ -2,7 +2,8 @@
 
 import os
 
-if "PACECAR_LINEAGE" not in os.environ:  # tasks inherit the path, and need no engine
+# Workers and their tasks inherit the path, and need no engine.
+if not (lineage := os.environ.get("PACECAR_LINEAGE")) or lineage.endswith("/searcher]"):
     from pacecar import engines
     from pacecar.engines import registry
 
