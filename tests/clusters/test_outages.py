@@ -3,10 +3,11 @@
 import os
 from pathlib import Path
 
+import psutil
 import pytest
 from chaos.clusters.rig import Rig
 from drivers import only, sh
-from helpers import cli, kill, until, write
+from helpers import alive, cli, kill, pid_in, until, write
 from test_conformance import pool, run  # noqa: F401
 
 pytestmark = pytest.mark.slow
@@ -74,3 +75,29 @@ def test_an_orphaned_batch_shows_no_pass_whose_files_are_still_packed():
     assert batch[0].reason == "it has ended, and waits to be judged once the batch is resumed"
     cli("resume", batch.id)
     assert (batch[0].state, os.listdir(batch[0].output_dir)) == ("passed", ["weights"])
+
+
+@only("ray")
+@pytest.mark.parametrize("stage", ["setup", "task"])
+def test_a_worker_leaves_when_its_actor_dies_and_no_raylet_clears_up(stage):
+    """A raylet kills its dead actors' processes, unless it has died first."""
+    here = Path.cwd()
+    wait = f"[ -e {here}/go ] || echo $$ > {here}/pid; until [ -e {here}/go ]; do sleep 0.1; done"
+    in_setup = stage == "setup"
+    task = run({"job": {"run": "true" if in_setup else wait}}, {"setup": [wait] if in_setup else []})[0]
+    waiting = psutil.Process(pid_in("pid"))
+    family = [waiting, *waiting.parents()]
+    *worker, actor, raylet = family[: [process.name() for process in family].index("raylet") + 1]
+    scratch = Path(worker[-1].cwd())
+    raylet.suspend()
+    try:
+        actor.kill()
+        if in_setup:
+            Path("go").touch()
+        until(lambda: not any(alive(process.pid) for process in worker), "the worker to leave", 20)
+    finally:
+        Path("go").touch()
+        raylet.resume()
+    assert not scratch.exists()
+    task.batch.wait()
+    assert task.state == "passed"

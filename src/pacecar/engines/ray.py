@@ -6,6 +6,7 @@ Each has a placement group of its own, whose creation is the moment when its res
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import importlib.util
 import json
 import os
@@ -29,7 +30,7 @@ from pacecar.core.terminal import one_line
 from pacecar.engines import bundle, cluster, relay_server
 from pacecar.engines.base import THROTTLED, Capabilities, Exit, Request, Status
 from pacecar.engines.scheduler import SubmitError, WorkerSpec
-from pacecar.worker.remote.relay import SOCKET
+from pacecar.worker.remote.relay import BRIDGE_LOCK, SOCKET
 
 _NAMESPACE = "pacecar"
 _CALL_TIMEOUT_SECONDS = 60.0
@@ -39,13 +40,15 @@ _CRASHED_FORK = ("client server failed", "psutil.ZombieProcess", "psutil.NoSuchP
 
 def _actor_class() -> type:
     """Make the actor's class in a function, so that Ray pickles it whole: the cluster does not have pacecar."""
-    socket_name, archive_name = SOCKET, bundle.ARCHIVE
+    socket_name, lock_name, archive_name = SOCKET, BRIDGE_LOCK, bundle.ARCHIVE
 
     class WorkerActor:
         def __init__(self, script: str, archive: bytes, group: Any) -> None:
             self.scratch = tempfile.mkdtemp(prefix="pacecar-")
             with open(os.path.join(self.scratch, archive_name), "wb") as file:
                 file.write(archive)
+            self.lock = open(os.path.join(self.scratch, lock_name), "wb")  # noqa: SIM115
+            fcntl.flock(self.lock, fcntl.LOCK_EX)  # the worker leaves when this is free
             self.output = tempfile.TemporaryFile()  # noqa: SIM115
             self.process = subprocess.Popen(
                 [shutil.which("bash") or "sh", "-ec", script],

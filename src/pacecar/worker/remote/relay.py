@@ -21,6 +21,7 @@ from typing import Any, Protocol
 from pacecar.core.journal import to_json, write_all
 
 SOCKET = "relay"
+BRIDGE_LOCK = "bridge.lock"  # held by the one process that can connect to the socket, where there is only one
 _LENGTHS = struct.Struct("<II")
 
 

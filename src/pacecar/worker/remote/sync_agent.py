@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import fcntl
 import json
 import os
 import select
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -20,7 +23,7 @@ from pacecar.core.folder import SUBFOLDERS, Folder
 from pacecar.worker.context import kill_leftovers
 from pacecar.worker.mailbox import Wakeup
 from pacecar.worker.remote.chirp import Chirp
-from pacecar.worker.remote.relay import Relay, RemoteStore, StoreUnreachable
+from pacecar.worker.remote.relay import BRIDGE_LOCK, Relay, RemoteStore, StoreUnreachable
 from pacecar.worker.remote.transfer import Downloader, Uploader
 
 T = TypeVar("T")
@@ -54,11 +57,27 @@ class SyncAgent:
         self._agent: subprocess.Popen[bytes] | None = None
         self._timeout = config["linger"]
         self._watch_request: bytes | None = None
-        self._in_outage = False
+        self._in_outage = self._cut_off = False
         self._watched_at = -messages.WATCHED_SECONDS
 
     def run(self) -> int:
         signal.signal(signal.SIGTERM, self._on_term)
+        try:
+            if os.path.exists(BRIDGE_LOCK):
+                threading.Thread(target=self._watch_bridge, daemon=True, name="pacecar-bridge").start()
+            return self._run_agent()
+        finally:
+            if self._cut_off:  # the scratch folder's owner has died
+                shutil.rmtree(os.getcwd(), ignore_errors=True)
+
+    def _watch_bridge(self) -> None:
+        """Stop the worker once nothing can reach it. Ray leaves a dead actor's children if its raylet died first."""
+        with open(BRIDGE_LOCK, "rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH)
+        self._cut_off = True
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    def _run_agent(self) -> int:
         env = os.environ | self._retry(self._store.environment)
         near, far = socket.socketpair()
         mode = "apart" if self._on_demand else "cluster"
@@ -143,6 +162,8 @@ class SyncAgent:
                 result = action()
             except StoreUnreachable as error:
                 self._log_outage(error)
+                if self._cut_off:
+                    sys.exit("the only connection to the batch folder is gone")
                 if time.monotonic() - began > self._timeout:
                     sys.exit(f"the batch folder could not be reached for {self._timeout:g} seconds. {error}")
                 time.sleep(0.2)
