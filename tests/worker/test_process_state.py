@@ -10,7 +10,7 @@ from random import random as draw
 
 import numpy as np
 import pytest
-from helpers import write
+from helpers import ended, suite, write
 from numpy.random import rand
 
 import pacecar
@@ -142,3 +142,20 @@ def test_a_fork_that_closes_its_files_still_logs_and_not_into_its_own():
 
     (batch := pacecar.map(task, [0])).results()
     assert (batch[0].series("n"), os.path.getsize("own")) == ([(0, 1), (1, 2), (2, 3)], 0)
+
+
+def test_a_script_that_closes_its_files_still_logs_and_not_into_its_own():
+    script = """
+        import os, pacecar
+        pacecar.log(n=1)
+        os.closerange(3, 256)
+        pacecar.log(n=2)
+        os.closerange(3, 256)
+        for _ in range(64):
+            os.open("own", os.O_WRONLY | os.O_CREAT)
+        pacecar.log(n=3)
+    """
+    write("closes.py", script)
+    suite(f"jobs: {{job: {{run: {sys.executable} closes.py}}}}")
+    (task,) = ended(pacecar.run())
+    assert (task.series("n"), os.path.getsize("own")) == ([(0, 1), (1, 2), (2, 3)], 0)

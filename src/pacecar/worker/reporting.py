@@ -30,9 +30,22 @@ def _masker(*values: str) -> Masker:
 
 
 @functools.cache
-def _held_open(path: str) -> int | None:
+def _opened(path: str) -> tuple[int, os.stat_result] | None:
     """Open the events file for good, except on NFS, where only a close sends a line on to the agent's host."""
-    return None if nfs.is_networked(Path(path)) else os.open(path, _APPEND)
+    return None if nfs.is_networked(Path(path)) else (fd := os.open(path, _APPEND), os.fstat(fd))
+
+
+def _held_open(path: str) -> int | None:
+    """Return the events file's descriptor. The task may have closed it, and given its number to a file of its own."""
+    if not (held := _opened(path)):
+        return None
+    try:
+        if os.path.samestat(os.fstat(held[0]), held[1]):
+            return held[0]
+    except OSError:
+        pass
+    _opened.cache_clear()
+    return _held_open(path)
 
 
 class Stopped(BaseException):
@@ -144,5 +157,4 @@ CURRENT: ContextVar[Reporter] = ContextVar("pacecar_reporter", default=PROCESS) 
 
 atexit.register(PROCESS.finish)
 os.register_at_fork(after_in_child=PROCESS.reset)
-os.register_at_fork(after_in_child=_held_open.cache_clear)  # a child may close all its files, and open others
 os.register_at_fork(after_in_child=lambda: CURRENT.set(PROCESS))  # an inline task's agent is not in the child
