@@ -46,7 +46,7 @@ def report(metric):
     return f'''echo "{{\\"score\\": {metric}}}" >> "$PACECAR_EVENTS"'''
 
 
-def test_prune_is_final_and_no_failure():
+def test_prune_is_final_and_no_failure(capsys):
     def train(x):
         pacecar.log(loss=x)
         (pacecar.checkpoint_dir() / "saved").touch()
@@ -61,6 +61,7 @@ def test_prune_is_final_and_no_failure():
     batch.wait()
     batch.retry().wait()
     again = ended(pacecar.map(lambda x: x, [1, 2, 3, 4], name="sweep", resume=True))
+    assert "; 2 pruned, and not run again; 1 to go." in capsys.readouterr().err
     assert [(task.state, len(task.attempts)) for task in again] == [
         ("pruned", 1),
         ("passed", 3),

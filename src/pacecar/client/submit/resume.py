@@ -148,6 +148,7 @@ class MapResume:
         standing = set(range(new.count)).difference(ranges.each(new.outdated)) if self.view.state.any(PRUNED) else ()
         pruned = sum(self.view.state.codes[was] == PRUNED for _, was in self.earlier(standing))
         reused = plural(kept, "result") + (age_of_results(self.view) if kept else "")
+        changes += [f"{pruned:,} pruned, and not run again"] if pruned else []
         report(self.view, reused, "; ".join(changes), f"{new.count - kept - pruned:,}", stale)
 
 
