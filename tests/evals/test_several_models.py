@@ -1,12 +1,14 @@
 """Several rollouts in one call: they run together, stop together, and load again by one name."""
 
 import asyncio
+import json
 import pickle
 import signal
 import subprocess
 import sys
 import threading
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 from helpers import cli, go, json_of, python, suite, until, write
@@ -42,6 +44,10 @@ def test_a_name_loads_its_latest_call():
     assert repr(results) in cli("status", "cmp").stdout
     assert json_of("compare", "cmp")["evaluations"][1]["against_first"]["difference"] == pytest.approx(-2 / 3)
     assert (loaded.wait("1m")["passed"], list(json_of("status", "cmp")["batches"])) == (False, ["z", "a"])
+    waited = json.loads(cli("wait", "cmp", "--json", "--junit", "cmp.xml", status=1).stdout)
+    assert [status["passed"] for status in waited["batches"].values()] == [True, False]
+    report = ElementTree.parse("cmp.xml").getroot()
+    assert (report.get("name"), report.get("failures")) == ("cmp/z, cmp/a", "1")
     for use in (loaded.table, lambda: pacecar.compare("cmp", "cmp/a")):
         with pytest.raises(pacecar.ConfigError, match="one of them: cmp/z, cmp/a"):
             use()

@@ -64,6 +64,18 @@ def open_batch(reference: str) -> BatchView:
     return BatchView(home.find(reference))
 
 
+def open_batches(reference: str) -> tuple[list[BatchView], Callable[[], dict[str, Any]]]:
+    """Open one batch, or those of an evaluation of several rollouts. Also return what gives the status of the whole."""
+    from pacecar.store import siblings
+    from pacecar.store.batch_view import BatchView
+
+    if not (several := siblings.find(reference)):
+        return [view := open_batch(reference)], view.status
+    from pacecar.client.siblings import Siblings
+
+    return list(map(BatchView, several.values())), Siblings(reference, several).status
+
+
 @contextlib.contextmanager
 def open_history(*references: str | None) -> Iterator[History]:
     """Open history, and say so if a named batch has not ended: else an earlier batch would pass for that one."""

@@ -7,7 +7,8 @@ import math
 import shlex
 import signal
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -159,18 +160,19 @@ def resume(batch: str, detach: bool, as_json: bool) -> None:
 @arguments.as_json
 def wait(batch: str, timeout: str | None, as_json: bool) -> None:
     """Wait for a batch to end. Ctrl-C only stops waiting."""
-    from pacecar.core import settings
+    from pacecar.core import settings, units
 
     seconds = None if timeout is None else settings.parse(settings.DURATION, timeout, "--timeout")
-    view = arguments.open_batch(batch)
+    (views, status), began = arguments.open_batches(batch), time.monotonic()
     try:
-        watch(view, seconds)
-    except TimeoutError as error:
-        arguments.note(str(error))
+        for view in views:
+            watch(view, seconds and max(0.0, began + seconds - time.monotonic()))
+    except TimeoutError:  # whose own message has only the time that was left for this batch
+        arguments.note(f"Batch {view.name} ({view.id}) is still going after {units.show_duration(seconds or 0)}.")
         if as_json:
-            arguments.print_json(view.status())
+            arguments.print_json(status())
         sys.exit(_TIMED_OUT)
-    _report_and_exit(view, as_json)
+    _report_and_exit(views, status if as_json else None)
 
 
 def watch(view: BatchView, timeout: float | None = None) -> None:
@@ -226,14 +228,16 @@ def _run_in_foreground(view: BatchView, signals: list[int], detach: bool, as_jso
         until(2)
         if not view.ended:
             sys.exit(130)
-    _report_and_exit(view, as_json)
+    _report_and_exit([view], view.status if as_json else None)
 
 
-def _report_and_exit(view: BatchView, as_json: bool) -> NoReturn:
+def _report_and_exit(views: list[BatchView], status: Callable[[], Any] | None) -> NoReturn:
+    """Show how the batches ended, with `status` as JSON if it is given. The first that did not pass sets the exit."""
     from pacecar.client.display import ci_reports, console, summary
 
-    console.show(summary.lines(view), sys.stderr if as_json else sys.stdout)
-    ci_files.write(lambda: ci_reports.junit(view), lambda: ci_reports.markdown(view))
-    if as_json:
-        arguments.print_json(view.status())
-    sys.exit(view.exit_status())
+    for view in views:
+        console.show(summary.lines(view), sys.stderr if status else sys.stdout)
+    ci_files.write(lambda: ci_reports.junit(*views), lambda: "\n".join(map(ci_reports.markdown, views)))
+    if status:
+        arguments.print_json(status())
+    sys.exit(next(filter(None, (view.exit_status() for view in views)), 0))

@@ -24,8 +24,10 @@ _JUNIT_LOG_LINES = 100
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
-def junit(view: BatchView) -> bytes:
-    return junit_document(view.name, view.header.created, progress.elapsed(view), junit_cases(view))
+def junit(*views: BatchView) -> bytes:
+    """Report one batch, or those that an evaluation of several rollouts ran side by side."""
+    name, cases = ", ".join(view.name for view in views), [case for view in views for case in junit_cases(view)]
+    return junit_document(name, views[0].header.created, max(map(progress.elapsed, views)), cases)
 
 
 def junit_cases(view: BatchView) -> list[Element]:
