@@ -7,7 +7,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pacecar.analysis.trends import Change, Judgement, evidence, find_band, find_changes, judge, judge_by_mean, level
+from pacecar.analysis.trends import (
+    Change,
+    Judgement,
+    changes,
+    evidence,
+    find_band,
+    find_changes,
+    judge,
+    judge_by_mean,
+    level,
+)
 from pacecar.core.errors import ConfigError
 
 
@@ -26,6 +36,21 @@ def three_sd(history, value, better="lower"):
 
 
 # find_changes
+
+
+def test_the_shortcut_for_steady_series_changes_no_cut(monkeypatch):
+    rng = np.random.default_rng(0)
+    series = [
+        np.array(nights(*zip(rng.normal(0, spread, 4), rng.integers(2, 30, 4), strict=True), seed=seed))
+        for seed in range(100)
+        for spread in (0, 0.7, 1.5)
+    ]
+    is_steady, answers = changes._is_steady, []
+    monkeypatch.setattr(changes, "_is_steady", lambda *given: answers.append(is_steady(*given)))  # so it searches
+    cuts = [changes.best_cuts(points, 1.0, 7.0) for points in series]
+    assert not any(found for found, steady in zip(cuts, answers, strict=True) if steady)
+    assert sum(answers) > 100
+    assert sum(map(bool, cuts)) > 50
 
 
 def test_a_change_has_its_place_and_size_as_plain_numbers():

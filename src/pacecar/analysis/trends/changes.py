@@ -116,6 +116,8 @@ def best_cuts(points: Points, scale: float, penalty: float) -> list[int]:
     size, states = cost.shape
     total = np.zeros((size + 1, states))
     np.cumsum(cost, axis=0, out=total[1:])
+    if _is_steady(total, penalty):
+        return []
 
     # best[t] is the least cost of points[:t], and last[t] the state of its last segment. A segment that ends at t
     # starts at t - MIN_SEGMENT or before, so that many ends can be settled at once.
@@ -136,6 +138,17 @@ def best_cuts(points: Points, scale: float, penalty: float) -> list[int]:
         starts = slice(end - MIN_SEGMENT + 1)
         cuts.append(int(np.argmin(best[starts] - total[starts, last[end]])))
     return cuts[-2:0:-1]
+
+
+def _is_steady(total: Points, penalty: float) -> bool:
+    """Return True only if no cuts can pay for themselves. It settles most series, in a small part of the search's time.
+
+    `total` has the running cost at each level. Beside the best single level, the first and last segments together must
+    gain one penalty, or some segment between them must.
+    """
+    gain = total[:, total[-1].argmin(), None] - total
+    at_the_ends = gain.max() + (gain[-1] - gain).max()
+    return bool(max(at_the_ends, (gain - np.minimum.accumulate(gain)).max()) < penalty)
 
 
 def _costs(points: Points, scale: float) -> Points:
