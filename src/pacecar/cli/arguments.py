@@ -96,8 +96,14 @@ def open_history(*references: str | None) -> Iterator[History]:
 
 
 def _not_ended_message(reference: str) -> str | None:
+    from pacecar.history import recorder
+    from pacecar.store import batch_view, home
+
     try:
-        view = open_batch(reference)
+        header = home.find(reference)
+        if recorder.is_recorded(header.folder) and not batch_view.mirror_of(header.folder):  # spares a long ledger
+            return None
+        view = batch_view.BatchView(header)
     except PacecarError:  # history outlives batch folders
         return None
     if view.ended:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from pacecar.analysis import gates, history_gates, trends
+from pacecar.analysis import gates
 from pacecar.core.errors import ConfigError, suggest
 from pacecar.core.verdicts import GateResult
 from pacecar.history import baselines, health, queries, triage
@@ -127,6 +127,8 @@ def _acceptance(history: History, run: Run, gate: GateResult, note: str | None, 
             regressions.insert(0, results)
         elif other.state == "passed":
             break
+    from pacecar.analysis import history_gates, trends  # NumPy is slow to load
+
     seen = history_gates.at_new_level(regressions)
     level = trends.level(seen, "either") or 0.0
     triaged = history.first(Triage, triages.select().filter_by(id=triage.id_of(run)))

@@ -7,12 +7,11 @@ import math
 from collections.abc import Sequence
 from functools import cache, partial
 from itertools import takewhile
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
-from pacecar.analysis import gates, history_gates, trends
-from pacecar.analysis.history_gates import GateHistory
+from pacecar.analysis import gates
 from pacecar.core.debug_log import Logger
 from pacecar.core.plan import HistoryGate
 from pacecar.core.verdicts import GateResult
@@ -21,6 +20,9 @@ from pacecar.history.database import History
 from pacecar.history.model import Acceptance, Run, TaskIdentity, key_of
 from pacecar.history.queries import MeasuredRun
 from pacecar.history.schema import acceptances, runs
+
+if TYPE_CHECKING:  # it loads NumPy, which recording and listing do without
+    from pacecar.analysis.history_gates import GateHistory
 
 MAX_RUNS = 200  # in a baseline, unless its window says more
 _MAX_REGRESSED = 5  # of the latest regressed runs, whose values show where a lasting regression lies
@@ -72,6 +74,8 @@ class _Series:
 
 
 def _baseline(series: _Series, gate: HistoryGate, now: float) -> GateHistory:
+    from pacecar.analysis.history_gates import GateHistory
+
     history, identity, measure = series.history, series.identity, gates.parse_measure(gate.measure)
 
     def measured(rows: list[MeasuredRun]) -> list[tuple[float, float, MeasuredRun]]:
@@ -106,6 +110,8 @@ def _add_evidence(
     baseline: GateHistory, gate: HistoryGate, latest: list[MeasuredRun], passes: list[MeasuredRun]
 ) -> None:
     """Fill in the evidence that the last judged run left, and the passes behind it. Both lists are newest first."""
+    from pacecar.analysis import history_gates
+
     left = (history_gates.evidence_in(row.gates, gate) for row in latest)
     baseline.evidence = next((amount for amount in left if amount is not None), 0.0)
     for row in passes[: len(baseline.values)]:
@@ -121,6 +127,8 @@ def at_one_level(points: list[tuple[float, float]], acceptance: Acceptance) -> l
     A young level has too few points to tell an outlier, so a return to the old level would be averaged with it. Better
     values therefore wait until enough of them in a row make a level of their own.
     """
+    from pacecar.analysis import history_gates, trends
+
     if not (old := acceptance.gate) or len(points) > _YOUNG_POINTS:
         return points
     reach, worse = history_gates.reach(acceptance.value, old), math.copysign(1, acceptance.value - old["level"])

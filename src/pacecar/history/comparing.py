@@ -9,7 +9,7 @@ from typing import Literal
 
 import sqlalchemy as sa
 
-from pacecar.analysis import gates, history_gates, trends
+from pacecar.analysis import gates
 from pacecar.core.errors import ConfigError
 from pacecar.history import baselines, queries
 from pacecar.history.database import History
@@ -66,6 +66,8 @@ def against_noise(
 
     None means that there are too few of those, or that B ran on other hardware.
     """
+    from pacecar.analysis import history_gates, trends  # NumPy is slow to load
+
     (run, _), sides = a, [MeasuredRun(run, detail.metrics, detail.measures, detail.gates) for run, detail in (a, b)]
     identity = TaskIdentity(run.name, run.task, run.variables, run.hardware, run.smoke, run.overridden)
     conditions = [runs.c.in_baseline, runs.c.batch != b[0].batch, *baselines.comparable_to(identity)]

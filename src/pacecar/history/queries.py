@@ -36,9 +36,8 @@ class MeasuredRun(NamedTuple):
         """Return what a gate measured at the time, or else the statistic from the metric's summary."""
         if self.measures and (key := measure.key) in self.measures:
             return float(self.measures[key])
-        summary, stat = self.metrics.get(measure.metric), {"median": "p50"}.get(measure.stat, measure.stat)
-        imported = self.run.variables is None
-        if not summary or measure.target or (measure.skip and not imported):
+        summary, stat = self.metrics.get(measure.metric), "p50" if measure.stat == "median" else measure.stat
+        if not summary or measure.target or (measure.skip and self.run.variables is not None):  # None if imported
             return None
         if summary["count"] == 1 and stat not in summary:
             return None if stat == "std" else float(summary["last"])

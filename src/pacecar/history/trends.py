@@ -19,6 +19,7 @@ from pacecar.history.model import Acceptance, Run
 from pacecar.history.queries import MeasuredRun
 
 _RECENT = 100  # runs. Over more, the search grows too cautious to see a small shift
+_last = lru_cache(maxsize=4096)(Measure)  # a suite's tasks share their metrics, and a measure caches its key
 
 
 def measures_of(runs: Sequence[MeasuredRun]) -> list[Measure]:
@@ -30,7 +31,7 @@ def measures_of(runs: Sequence[MeasuredRun]) -> list[Measure]:
     )
     gated = [gates.parse_measure(key) for row in latest for key in row.measures]
     gated_metrics = {measure.metric for measure in gated}
-    return list(dict.fromkeys([*gated, *(Measure(name) for name in names if name not in gated_metrics)]))
+    return list(dict.fromkeys([*gated, *(_last(name) for name in names if name not in gated_metrics)]))
 
 
 def choose(runs: Sequence[MeasuredRun], text: str) -> Measure:
@@ -64,9 +65,11 @@ class Shift(NamedTuple):
 
 def shifts(runs: Sequence[MeasuredRun], measure: Measure) -> list[Shift]:
     """Find the lasting changes of level in the recent comparable runs."""
+    points = [(row.run, value) for row in comparable(runs) if (value := row.finite(measure)) is not None][-_RECENT:]
+    if len(points) < 2:
+        return []
     from pacecar.analysis.trends import find_changes
 
-    points = [(row.run, value) for row in comparable(runs) if (value := row.finite(measure)) is not None][-_RECENT:]
     return [
         Shift(change.before, change.after, points[change.index - 1][0], points[change.index][0])
         for change in find_changes([value for _, value in points])

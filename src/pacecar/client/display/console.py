@@ -10,7 +10,7 @@ from typing import TextIO
 
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console
-from rich.text import Text
+from rich.text import Span, Text
 
 from pacecar.core.terminal import is_terminal, strip_escapes
 
@@ -45,7 +45,11 @@ def fit(console: Console) -> None:
 
 
 def text(value: str, style: str = "") -> Text:
-    return Text(strip_escapes(value).replace("\n", " ").replace("\t", " "), style)
+    return Text(_plain(value), style)
+
+
+def _plain(value: str) -> str:
+    return strip_escapes(value).replace("\n", " ").replace("\t", " ")
 
 
 def state(name: str) -> Text:
@@ -91,9 +95,14 @@ def columns(rows: Iterable[Sequence[Cell]], header: Sequence[str] = (), indent: 
     top = [[Text(title, "bold") for title in header]] if header and first else []
     widths = {n: max(cell_len(str(row[n])) for row in (*top, *first)) for n in used}
     for row in chain(top, first, rest):
-        line = Text(indent, no_wrap=True)
+        line = indent  # as plain text and spans, since `Text.append` would take most of a long table's time
+        spans: list[Span] = []
         for n in used:
-            cell = row[n] if isinstance(row[n], Text) else text(str(row[n]))
-            line.append(cell).append(" " * (max(0, widths[n] - cell_len(str(cell))) + 2))
-        line.rstrip()
-        yield line
+            if isinstance(cell := row[n], Text):
+                spans += [Span(len(line), len(line) + len(cell), cell.style)] if cell.style and cell else []
+                spans += [span.move(len(line)) for span in cell.spans]
+                shown = cell.plain
+            else:
+                shown = _plain(str(cell))
+            line += shown + " " * (max(0, widths[n] - cell_len(shown)) + 2)
+        yield Text(line.rstrip(), no_wrap=True, spans=spans)
