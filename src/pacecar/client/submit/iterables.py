@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import resource
+import time
 from collections.abc import Iterable, Sized
 from itertools import islice
 from typing import Any
@@ -13,17 +14,21 @@ from pacecar.engines import machine
 from pacecar.worker.runner_protocol import RSS_UNIT
 
 MAX_BYTES = 2 << 30
+_CHECK_SECONDS = 0.001  # asking after every item would take most of the time, and memory cannot fill so soon
 
 
 def take(items: Iterable[Any], most: int, what: str) -> list[Any]:
     """Return up to `most` items. Refuse an iterator whose items fill too much memory."""
     if isinstance(items, Sized):
         return list(islice(items, most))
-    limit, taken = min(MAX_BYTES, machine.memory() // 2), []
+    limit, taken, due = min(MAX_BYTES, machine.memory() // 2), [], 0.0
     allowed = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + limit // RSS_UNIT
     try:
         for item in islice(items, most):
             taken.append(item)
+            if (now := time.monotonic()) < due:
+                continue
+            due = now + _CHECK_SECONDS
             if resource.getrusage(resource.RUSAGE_SELF).ru_maxrss > allowed:
                 problem = f"take over {show_size(limit)} of memory, which is the limit for an iterator"
                 break
