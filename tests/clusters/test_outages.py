@@ -101,3 +101,17 @@ def test_a_worker_leaves_when_its_actor_dies_and_no_raylet_clears_up(stage):
     assert not scratch.exists()
     task.batch.wait()
     assert task.state == "passed"
+
+
+@only("ray")
+def test_the_folder_of_a_worker_that_ray_killed_goes_and_a_live_ones_stays():
+    here = Path.cwd()
+    script = f'echo $PWD > {here}/$PACECAR_TASK; [ "$PACECAR_ATTEMPT" = 2 ] || sleep 1000'
+    batch = run({"killed": {"run": f"echo $$ > {here}/pid; {script}"}, "alive": {"run": script}})
+    until(lambda: all(Path(name).exists() and Path(name).read_text() for name in ("killed", "alive")))
+    scratch = {name: Path(*Path(Path(name).read_text()).parts[:3]) for name in ("killed", "alive")}
+    _, sync_agent, actor, *_ = psutil.Process(pid_in("pid")).parents()
+    sync_agent.suspend()  # as if it were too slow for the raylet, which kills it a moment after the actor
+    actor.kill()
+    until(lambda: batch["killed"].state == "passed" and not scratch["killed"].exists())
+    assert (scratch["alive"] / "worker.zip").exists()

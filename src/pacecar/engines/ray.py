@@ -19,6 +19,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -44,11 +45,11 @@ def _actor_class() -> type:
 
     class WorkerActor:
         def __init__(self, script: str, archive: bytes, group: Any) -> None:
-            self.scratch = tempfile.mkdtemp(prefix="pacecar-")
-            with open(os.path.join(self.scratch, archive_name), "wb") as file:
-                file.write(archive)
+            self.scratch = tempfile.mkdtemp(prefix="pacecar-ray-")
             self.lock = open(os.path.join(self.scratch, lock_name), "wb")  # noqa: SIM115
             fcntl.flock(self.lock, fcntl.LOCK_EX)  # the worker leaves when this is free
+            with open(os.path.join(self.scratch, archive_name), "wb") as file:
+                file.write(archive)
             self.output = tempfile.TemporaryFile()  # noqa: SIM115
             self.process = subprocess.Popen(
                 [shutil.which("bash") or "sh", "-ec", script],
@@ -59,6 +60,14 @@ def _actor_class() -> type:
                 stderr=self.output,
             )
             threading.Thread(target=self.leave, args=(group,), daemon=True).start()
+            threading.Thread(target=self.sweep, daemon=True).start()
+
+        def sweep(self) -> None:
+            """Delete the folders of this node's killed workers, which may hold checkpoints."""
+            for archive in Path(self.scratch).parent.glob(f"pacecar-ray-*/{archive_name}"):  # written once it is locked
+                with contextlib.suppress(OSError), archive.with_name(lock_name).open("r+b") as lock:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    shutil.rmtree(archive.parent)
 
         def leave(self, group: Any) -> None:
             """Free the resources once the worker has ended, even if no supervisor comes back."""

@@ -72,8 +72,9 @@ class SyncAgent:
 
     def _watch_bridge(self) -> None:
         """Stop the worker once nothing can reach it. Ray leaves a dead actor's children if its raylet died first."""
-        with open(BRIDGE_LOCK, "rb") as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH)
+        fcntl.flock(
+            os.open(BRIDGE_LOCK, os.O_RDONLY), fcntl.LOCK_SH
+        )  # held to the end, so that the folder is not swept
         self._cut_off = True
         os.kill(os.getpid(), signal.SIGTERM)
 
