@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from pacecar.client.submit.resume import MapResume, pair, refusal
+from pacecar.client.submit.resume import MapResume, pair
 from pacecar.core import code_digests, ranges
 from pacecar.core.errors import ConfigError
 from pacecar.core.plan import Plan
@@ -44,7 +44,8 @@ class SuiteResume(MapResume):
                 continue  # it starts afresh
             ran = [task - old.start for task in self.view.state.trials if old.start <= task < old.stop]
             if job.stop - job.start <= max(ran, default=-1):
-                raise refusal(self.view, f"{job.name} has run {len(ran)} trials, and fewer would lose some")
+                lost = f"{job.name} has run {len(ran)} trials, and fewer would lose some"
+                raise ConfigError(f"Cannot resume {self.view.name}: {lost}. Ask for at least as many `trials`.")
 
     def _change(self, task: int, was: int) -> str | None:
         """Name what has changed since the task's last attempt, or since the plan under which it may start one now."""
