@@ -102,7 +102,7 @@ def _loop(loop: Report) -> list[Cell]:
 
 def names(report: Report) -> Iterator[Text]:
     def row(entry: Report) -> list[Cell]:
-        counts = ", ".join(f"{count:,} {status}" for status, count in entry["health"].items())
+        counts = Text(", ").join(Text(f"{count:,} {fact}", _STYLES[fact]) for fact, count in entry["health"].items())
         return [entry["name"], entry["kind"], _day(entry["last_run"], True), counts]
 
     yield from console.columns(map(row, report["names"]), ("NAME", "KIND", "LAST RUN", "TASKS"))
