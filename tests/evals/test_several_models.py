@@ -15,6 +15,7 @@ from helpers import cli, go, json_of, python, suite, until, write
 
 import pacecar
 from pacecar.evals import several
+from pacecar.store import home
 
 
 def same(row, output):
@@ -33,6 +34,64 @@ def test_they_run_together_and_on_group_stays_on_the_callers_thread():
     )
     assert [(key, one.score) for key, one in results.items()] == [("c", 1), ("a", 1), ("b", 1)]
     assert threads == [threading.current_thread()] * 12
+
+
+def two_models(name, **options):
+    """The first fails its gate, and the last passes."""
+    return pacecar.evaluate(
+        range(3), {"bad": lambda row: -1, "good": abs}, same, name=name, gates=["score > 0.5"], **options
+    )
+
+
+def test_an_older_batch_of_the_name_does_not_pass_for_the_models():
+    for name in ("base", "qa"):
+        pacecar.evaluate(range(3), abs, same, name=name)
+    two_models("qa")
+    for command in (["compare", "base", "qa", "--check"], ["report", "qa"], ["tasks", "qa"], ["logs", "qa"]):
+        assert "one of them: qa/bad, qa/good" in cli(*command, status=2).stderr
+    assert "only the earlier batches of that name" in cli("history", "qa").stderr
+    two_models("new")
+    assert "one of them: new/bad, new/good" in cli("history", "new", status=2).stderr
+
+
+@pytest.mark.parametrize("name", ["pair", None])
+def test_last_covers_every_model_and_keeps_the_keys_of_one_batch(name):
+    good = two_models(name)["good"]
+    status = json.loads(cli("wait", "last", "--json", status=1).stdout)
+    assert (status["passed"], list(status["batches"]), status["name"]) == (False, ["bad", "good"], good.name)
+    assert status.keys() > good.batch.status().keys()
+    assert json_of("status", "last")["passed"] is False
+
+
+def test_removing_the_model_that_failed_does_not_make_the_whole_pass():
+    two_models("pair")
+    cli("rm", "pair/bad")
+    assert "the batch of bad has been removed" in cli("wait", "pair", status=1).stderr
+    status = pacecar.load("pair").status()
+    assert (status["passed"], status["removed"]) == (False, ["bad"])
+
+
+def test_the_advice_on_resuming_names_the_call_and_tolerated_errors_are_skips():
+    pacecar.evaluate(range(3), {"a": lambda row: row * row // row, "b": abs}, same, name="duo", max_errors=1, retries=0)
+    assert "name='duo', resume=True" in cli("wait", "duo", "--junit", "duo.xml").stdout
+    report = ElementTree.parse("duo.xml").getroot()
+    assert (report.get("failures"), report.get("errors")) == ("0", "0")
+    assert any("within max_errors" in skip.get("message") for skip in report.iter("skipped"))
+
+
+def test_cancel_by_the_name_stops_every_model():
+    async def stuck(row):
+        Path(f"began-{row}").touch()
+        await asyncio.sleep(1000)
+
+    caller = threading.Thread(
+        target=pacecar.evaluate, args=([1], dict.fromkeys("ab", stuck), same), kwargs={"name": "live"}
+    )
+    caller.start()
+    until(lambda: home.find_several("live") and Path("began-1").exists())
+    status = json_of("cancel", "live")
+    caller.join()
+    assert [one["state"] for one in status["batches"].values()] == ["cancelled"] * 2
 
 
 def test_a_name_loads_its_latest_call():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import click
 
@@ -15,6 +15,7 @@ from pacecar.core.terminal import strip_escapes
 if TYPE_CHECKING:
     from rich.text import Text
 
+    from pacecar.client.siblings import Siblings
     from pacecar.history.database import History
     from pacecar.store.batch_view import BatchView
 
@@ -64,22 +65,48 @@ def open_batch(reference: str) -> BatchView:
     return BatchView(home.find(reference))
 
 
-def open_batches(reference: str) -> tuple[list[BatchView], Callable[[], dict[str, Any]]]:
-    """Open one batch, or those of an evaluation of several rollouts. Also return what gives the status of the whole."""
-    from pacecar.store import siblings
+class OpenBatches(NamedTuple):
+    """One batch, or those of an evaluation of several rollouts."""
+
+    views: list[BatchView]
+    status: Callable[[], dict[str, Any]]  # of the whole
+    siblings: Siblings | None = None
+    incomplete: bool = False  # one of them has been removed
+
+    @classmethod
+    def of(cls, view: BatchView) -> OpenBatches:
+        return cls([view], view.status)
+
+
+def open_batches(reference: str) -> OpenBatches:
+    """Open what a reference stands for. `last` brings the batches that were submitted with the last one."""
+    from pacecar.store import home, siblings
     from pacecar.store.batch_view import BatchView
 
-    if not (several := siblings.find(reference)):
-        return [view := open_batch(reference)], view.status
+    several, one = home.find_several(reference), None
+    if not several:
+        one = open_batch(reference)
+        if reference != "last" or not (call := siblings.call_of(one.folder)):
+            return OpenBatches.of(one)
+        several = siblings.batches_of(call, home.headers())
     from pacecar.client.siblings import Siblings
 
-    return list(map(BatchView, several.values())), Siblings(reference, several).status
+    views, whole = list(map(BatchView, several.values())), Siblings(reference, several)
+    if removed := siblings.removed(views[0].folder):
+        note(f"pacecar: warning: the batch of {', '.join(removed)} has been removed, so the whole cannot pass.")
+
+    def status() -> dict[str, Any]:
+        own = BatchView(one.header).status() if one else {}  # the keys of one batch, which `last` has always had
+        return own | whole.status() | {"name": own.get("name", reference)}
+
+    return OpenBatches(views, status, whole, bool(removed))
 
 
 @contextlib.contextmanager
 def open_history(*references: str | None) -> Iterator[History]:
     """Open history, and say so if a named batch has not ended: else an earlier batch would pass for that one."""
     from pacecar.history import queries, recorder
+    from pacecar.store import home, siblings
 
     unended = {
         reference: message for reference in references if reference and (message := _not_ended_message(reference))
@@ -92,6 +119,12 @@ def open_history(*references: str | None) -> Iterator[History]:
                 raise ConfigError(f"History takes a batch once it has ended. {message}") from None
         for message in dict.fromkeys(unended.values()):
             note(f"This leaves out what has not ended. {message}")
+        for name in filter(None, references):
+            if several := home.find_several(name):
+                error = siblings.NameOfSeveral(name, several.values())
+                if not queries.batches_of(history, name, 1):
+                    raise error
+                note(f"This has only the earlier batches of that name. Now {error}")
         yield history
 
 

@@ -33,13 +33,16 @@ def compare(a: str, b: str | None, name: str | None, check: bool, as_json: bool)
     """
     from pacecar.analysis import row_files
     from pacecar.history import comparing, reports
-    from pacecar.store import home
+    from pacecar.store import home, siblings
 
     if b is None and check:
         raise ConfigError("--check takes two sides: pacecar compare A B --check")
     if b is None:
         _compare_several(a, as_json)
         return
+    for side in (a, b):
+        if several := home.find_several(side):
+            raise siblings.NameOfSeveral(side, several.values())
     if row_files.is_file_name(a) or row_files.is_file_name(b):
         _compare_evaluations(a, b, check, as_json)
         return
@@ -89,9 +92,9 @@ def _check(report: dict[str, Any]) -> None:
 def _compare_several(name: str, as_json: bool) -> None:
     from pacecar.client.siblings import Siblings
     from pacecar.evals import comparison
-    from pacecar.store import siblings
+    from pacecar.store import home
 
-    if not (several := siblings.find(name)):
+    if not (several := home.find_several(name)):
         raise ConfigError(f"{name!r} names no evaluation of several rollouts. Give two batches: pacecar compare A B")
     evaluations = Siblings(name, several).evaluation
     if not as_json:

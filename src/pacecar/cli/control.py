@@ -23,13 +23,17 @@ def _report(view: BatchView, as_json: bool, message: str = "") -> None:
 def _send_request(action: Action, batch: str, task: tuple[str, ...], as_json: bool) -> None:
     from pacecar.client.submit import control
 
-    view = arguments.open_batch(batch)
-    tasks = arguments.chosen_tasks(view, task)
-    if view.ended:
+    views, status, *_ = arguments.OpenBatches.of(arguments.open_batch(batch)) if task else arguments.open_batches(batch)
+    tasks = arguments.chosen_tasks(views[0], task)
+    if all(view.ended for view in views):
         arguments.note(f"pacecar: the batch has already ended, so there is nothing to {action}.")
-    else:
-        control.ask(view, action, tasks)
-    _report(view, as_json)
+    for view in views:
+        if not view.ended:
+            control.ask(view, action, tasks)
+        if not as_json:
+            _report(view, as_json)
+    if as_json:
+        arguments.print_json(status())
 
 
 def _command(action: Action, summary: str) -> click.Command:

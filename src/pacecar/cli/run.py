@@ -8,7 +8,7 @@ import shlex
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -163,16 +163,16 @@ def wait(batch: str, timeout: str | None, as_json: bool) -> None:
     from pacecar.core import settings, units
 
     seconds = None if timeout is None else settings.parse(settings.DURATION, timeout, "--timeout")
-    (views, status), began = arguments.open_batches(batch), time.monotonic()
+    opened, began = arguments.open_batches(batch), time.monotonic()
     try:
-        for view in views:
+        for view in opened.views:
             watch(view, seconds and max(0.0, began + seconds - time.monotonic()))
     except TimeoutError:  # whose own message has only the time that was left for this batch
         arguments.note(f"Batch {view.name} ({view.id}) is still going after {units.show_duration(seconds or 0)}.")
         if as_json:
-            arguments.print_json(status())
+            arguments.print_json(opened.status())
         sys.exit(_TIMED_OUT)
-    _report_and_exit(views, status if as_json else None)
+    _report_and_exit(opened, as_json)
 
 
 def watch(view: BatchView, timeout: float | None = None) -> None:
@@ -228,16 +228,17 @@ def _run_in_foreground(view: BatchView, signals: list[int], detach: bool, as_jso
         until(2)
         if not view.ended:
             sys.exit(130)
-    _report_and_exit([view], view.status if as_json else None)
+    _report_and_exit(arguments.OpenBatches.of(view), as_json)
 
 
-def _report_and_exit(views: list[BatchView], status: Callable[[], Any] | None) -> NoReturn:
-    """Show how the batches ended, with `status` as JSON if it is given. The first that did not pass sets the exit."""
+def _report_and_exit(opened: arguments.OpenBatches, as_json: bool) -> NoReturn:
+    """Show how the batches ended. The first that did not pass gives the exit status."""
     from pacecar.client.display import ci_reports, console, summary
 
+    views = opened.views
     for view in views:
-        console.show(summary.lines(view), sys.stderr if status else sys.stdout)
-    ci_files.write(lambda: ci_reports.junit(*views), lambda: "\n".join(map(ci_reports.markdown, views)))
-    if status:
-        arguments.print_json(status())
-    sys.exit(next(filter(None, (view.exit_status() for view in views)), 0))
+        console.show(summary.lines(view), sys.stderr if as_json else sys.stdout)
+    ci_files.write(lambda: ci_reports.junit(*views), lambda: "".join(map(ci_reports.markdown, views)))
+    if as_json:
+        arguments.print_json(opened.status())
+    sys.exit(next(filter(None, (view.exit_status() for view in views)), int(opened.incomplete)))

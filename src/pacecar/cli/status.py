@@ -83,26 +83,19 @@ def _batch_row(view: BatchView) -> list[Cell]:
 def status(batch: str, watch: bool, as_json: bool) -> None:
     """Show how a batch is doing (default: the last one)."""
     from pacecar.cli import run
-    from pacecar.store import siblings
-    from pacecar.store.batch_view import BatchView
 
-    several = siblings.find(batch)
-    views = [BatchView(header) for header in several.values()] or [arguments.open_batch(batch)]
-    for view in views if watch else ():
+    opened = arguments.open_batches(batch)
+    for view in opened.views if watch else ():
         run.watch(view)
-    if not several:
-        arguments.print_json(views[0].status()) if as_json else _show_status(views[0])
-        return
-    from pacecar.client.siblings import Siblings
-
     if as_json:
-        arguments.print_json(Siblings(batch, several).status())
+        arguments.print_json(opened.status())
         return
-    for view in views:
+    for view in opened.views:
         _show_status(view)
-        print()
-    if all(view.ended for view in views):
-        arguments.print_text(repr(Siblings(batch, several).evaluation))
+        if opened.siblings is not None:
+            print()
+    if opened.siblings is not None and all(view.ended for view in opened.views):
+        arguments.print_text(repr(opened.siblings.evaluation))
 
 
 def _show_status(view: BatchView) -> None:

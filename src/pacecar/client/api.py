@@ -16,7 +16,7 @@ from pacecar.client.submit.maps import MapOptions, compile_map
 from pacecar.client.submit.options import HINTS, CallerOptions, RunOptions
 from pacecar.core import settings
 from pacecar.core.errors import ConfigError
-from pacecar.store import home, siblings
+from pacecar.store import home
 
 Parsed = TypeVar("Parsed", bound=CallerOptions)
 
@@ -51,7 +51,7 @@ def load(name_or_id: str) -> Batch:
 
     The name of an evaluation of several rollouts opens all its batches as one, whose `evaluation` maps their names.
     """
-    if several := siblings.find(str(name_or_id)):
+    if several := home.find_several(str(name_or_id)):
         return Siblings(str(name_or_id), several)
     return Batch(home.find(str(name_or_id)))
 

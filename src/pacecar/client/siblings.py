@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 
 from pacecar.client.batch import Batch
 from pacecar.core import settings
-from pacecar.core.errors import ConfigError
 from pacecar.core.settings import Duration
+from pacecar.store import siblings
 from pacecar.store.home import Header
 
 
@@ -24,8 +24,7 @@ class Siblings(Batch):
 
     @property
     def _view(self) -> NoReturn:
-        names = ", ".join(batch.name for batch in self._batches.values())
-        raise ConfigError(f"{self.name} has a batch for each rollout. For this, load one of them: {names}.")
+        raise siblings.NameOfSeveral(self.name, self._headers.values())
 
     @property
     def evaluation(self) -> Any:
@@ -34,12 +33,16 @@ class Siblings(Batch):
         return evaluations({key: batch.evaluation for key, batch in self._batches.items()})
 
     def status(self) -> dict[str, Any]:
-        """Return the `name`, `state` and `passed` of the whole, and each batch's status under `batches`."""
+        """Return the `name`, `state` and `passed` of the whole, and each batch's status under `batches`.
+
+        `removed` has the keys whose batches have been deleted. Without those, the whole cannot pass.
+        """
         each = {key: batch.status() for key, batch in self._batches.items()}
         states, verdicts = ([status[key] for status in each.values()] for key in ("state", "passed"))
         state = min(states, key=("running", "held", "orphaned", "cancelled", "finished").index)
-        passed = None if None in verdicts else all(verdicts)
-        return {"name": self.name, "state": state, "passed": passed, "batches": each}
+        removed = siblings.removed(next(iter(self._headers.values())).folder)
+        passed = None if None in verdicts else all(verdicts) and not removed
+        return {"name": self.name, "state": state, "passed": passed, "batches": each, "removed": removed}
 
     def wait(self, timeout: Duration | None = None) -> dict[str, Any]:
         if timeout is not None and not isinstance(timeout, int | float):

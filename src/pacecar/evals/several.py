@@ -103,9 +103,8 @@ class _Call:
         try:
             for key, request in requests.items():
                 self._start(key, request)
-            if name := self._options.name:
-                with start.writing():
-                    siblings.save(name, {str(key): model.header for key, model in self._models.items()})
+            with start.writing():
+                siblings.save(self._options.name, {str(key): model.header for key, model in self._models.items()})
             self._watch()
         except BaseException as error:
             self._stop_all(isinstance(error, KeyboardInterrupt))

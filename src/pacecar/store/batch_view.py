@@ -256,17 +256,27 @@ class BatchView:
             return f"{'the process that runs it' if owner.inline else 'its supervisor'} has been stopped by a signal"
         return "the process that ran it has ended" if owner.inline else "its supervisor has died"
 
+    @property
+    def submitted_name(self) -> str | None:
+        """The `name` that resumes the batch. For one of several rollouts, that is the whole call's."""
+        from pacecar.store import siblings
+
+        return call["name"] if (call := siblings.call_of(self.folder)) else self.name
+
+    def resume_arguments(self) -> str:
+        return f"name={self.submitted_name!r}, resume=True"
+
     def resume_hint(self) -> str:
         if self.mirror and self.mirror.is_gone:
             return f"Delete its copy here with `pacecar rm {self.id}`"
         if self.plan.inline:
-            return f"Submit it again with name={self.name!r} and resume=True"
+            return f"Submit it again with name={self.submitted_name!r} and resume=True"
         return f"Continue it with `pacecar resume {self.id}`"
 
     def resubmit_hint(self) -> str:
         """Say how to run the failed tasks again from Python, with changed code."""
         what = "suite" if self.header.kind == "suite" else "function"
-        return f"To run only what did not pass, fix the {what} and submit it again with name={self.name!r}, resume=True"
+        return f"To run only what did not pass, fix the {what} and submit it again with {self.resume_arguments()}"
 
     def orphan_message(self) -> str:
         return f"Batch {self.name} ({self.id}) is orphaned: {self.why_orphaned()}. {self.resume_hint()}."

@@ -119,6 +119,17 @@ def has_id(reference: str) -> bool:
     return reference.isalnum() and len(reference) < 64 and is_batch(Folder(home() / "batches" / reference))
 
 
+def find_several(reference: str) -> dict[str, Header]:
+    """Return the batches of the evaluation of several rollouts that has this name, by key. Else return none."""
+    return {} if reference == "last" or has_id(reference) else _several(reference, headers())
+
+
+def _several(name: str, everything: list[Header]) -> dict[str, Header]:
+    from pacecar.store import siblings
+
+    return siblings.named(name, everything)
+
+
 def find(reference: str) -> Header:
     """Find a batch by its id, `last`, its name or the start of its id, in that order."""
     if has_id(reference):
@@ -132,6 +143,10 @@ def find(reference: str) -> Header:
         raise ConfigError(
             "Every batch here was started by a task, a bisection or a comparison. Name one that `pacecar ls` shows."
         )
+    if several := _several(reference, everything):
+        from pacecar.store.siblings import NameOfSeveral
+
+        raise NameOfSeveral(reference, several.values())  # or an older batch of the name would pass for them
     if named := [header for header in everything if header.name == reference]:
         return named[0]
     prefixed = [header for header in everything if reference and header.folder.id.startswith(reference)]

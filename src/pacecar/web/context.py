@@ -16,6 +16,7 @@ from pacecar.history import queries, recorder
 from pacecar.history.database import History, HistoryUnreachable
 from pacecar.store import home
 from pacecar.store.log_views import GrowingLog
+from pacecar.store.siblings import NameOfSeveral
 from pacecar.web.batch_source import BatchSource, BatchSummary, FolderSource, HistorySource, LruCache
 from pacecar.web.query import Missing
 
@@ -91,6 +92,8 @@ class Dashboard:
         """Give a batch from its folder, locked, or else from history. Only history has it as one `whole` run."""
         try:
             header = None if whole else home.find(reference)
+        except NameOfSeveral as error:
+            raise Missing(str(error)) from None
         except PacecarError:
             header = None
         if header:

@@ -60,6 +60,8 @@ def _task(task: TaskView) -> Element:
         SubElement(case, "skipped", message=f"failed, but is not stable: {reason}")
     elif task.state == "failed" and task.job.search and task.batch.exit_status() == 0:
         SubElement(case, "skipped", message=f"failed, in a search that passed: {reason}")
+    elif task.state == "failed" and task.batch.kind.scored and task.batch.exit_status() == 0:
+        SubElement(case, "skipped", message=f"failed, within max_errors: {reason}")
     elif task.state in ("skipped", "cancelled", "pruned"):
         SubElement(case, "skipped", message=reason)
     else:

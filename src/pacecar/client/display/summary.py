@@ -155,7 +155,7 @@ def _next_steps(view: BatchView) -> list[tuple[str, str]]:
     if view.ended and view.plan.searches and view.exit_status() == 0:
         steps.append((f"pacecar best {view.id}", "the best trial's params; with --path, its output folder"))
     elif view.plan.inline and (view.orphaned or (view.ended and state.any(FAILED, CANCELLED))):
-        steps.append((f"name={view.name!r}, resume=True", "submit it again with these to run the rest"))
+        steps.append((view.resume_arguments(), "submit it again with these to run the rest"))
     elif (view.orphaned or (view.ended and state.cancelled)) and not (view.mirror and view.mirror.is_gone):
         steps.append((f"pacecar resume {view.id}", "keep what has finished, and run the rest"))
     elif view.ended and state.any(FAILED, CANCELLED):
@@ -163,7 +163,7 @@ def _next_steps(view: BatchView) -> list[tuple[str, str]]:
             steps.append((f"pacecar retry {view.id}", "run again what did not pass, as it was submitted"))
         if view.header.kind not in ("command", "executor") and not view.plan.oneshot:
             suite = view.header.kind == "suite"
-            again = _run_command(view, "--resume") if suite else f"name={view.name!r}, resume=True"
+            again = _run_command(view, "--resume") if suite else view.resume_arguments()
             what = "the same" if retry_may_help else "run again what did not pass"
             steps.append((again, f"{what}, with your changes to the {'suite file' if suite else 'function'}"))
     elif view.ended and state.codes:
