@@ -58,6 +58,9 @@ def test_a_worse_branch_is_red_in_every_report(tmp_path, monkeypatch):
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "summary.md"))
     done = cli("run", "--against", "main", "--junit", tmp_path / "junit.xml", status=1)
     assert "pr is worse than main: 1 worse" in done.stdout
+    assert "pr is worse than main" in cli("wait", "pr (branch)", "--junit", tmp_path / "later.xml", status=1).stderr
+    assert ElementTree.parse(tmp_path / "later.xml").getroot().get("failures") == "1"
+    assert [json_of("status", f"pr ({side})")["passed"] for side in ("base", "branch")] == [True, False]
     assert "worse train loss 1030 1236 +20.0% +20.0% to +20.0% 5" in " ".join(done.stdout.split())
     assert (
         "| `train` | `loss` | 1030 | 1236 | +20.0% | +20.0% to +20.0% | 5 | ❌ worse |"

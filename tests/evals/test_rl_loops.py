@@ -110,3 +110,30 @@ def test_a_loop_that_ends_in_an_outage_is_recorded_by_the_next_command(database)
     finally:
         database.start()
     assert json_of("history", "rl")["tasks"][0]["loops"][0]["steps"] == [0, 1, 2, 3]
+
+
+def test_a_loop_that_passes_names_the_earlier_steps_that_failed():
+    def step(number, rollout):
+        return pacecar.evaluate(
+            [1], rollout, lambda row, out: out, name="rl", step=number, gates=["score > 0.5"], retries=0
+        )
+
+    for number, rollout in enumerate([lambda row: 0, abs, lambda row: 1 / 0, abs]):
+        step(number, rollout)
+    said = cli("wait", "rl").stdout
+    assert "only step 3 is judged here, and 2 other steps failed: 0, 2" in said
+    assert "resume=True" not in said
+    assert json_of("status", "rl")["warnings"] == ["only step 3 is judged here, and 2 other steps failed: 0, 2"]
+
+
+def test_a_killed_loop_says_from_which_step_to_go_on():
+    loop = """
+        import os, pacecar
+        for step in range({}, 4):
+            rollout = lambda row: os._exit(0) if step == 2 and not {resume} else row
+            pacecar.evaluate([1], rollout, lambda row, out: out, name="rl", step=step, resume={resume})
+    """
+    python(loop.format(0, resume=False))
+    assert "name='rl', resume=True, from step=2" in cli("wait", "rl", status=3).stdout
+    assert "run again" not in python(loop.format(2, resume="'reuse'")).stderr
+    assert python(loop.format(0, resume="'reuse'")).stderr.count("had reached step 3. Steps from 0 run again") == 1

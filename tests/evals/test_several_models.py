@@ -61,12 +61,15 @@ def test_last_covers_every_model_and_keeps_the_keys_of_one_batch(name):
     assert (status["passed"], list(status["batches"]), status["name"]) == (False, ["bad", "good"], good.name)
     assert status.keys() > good.batch.status().keys()
     assert json_of("status", "last")["passed"] is False
+    assert len(json_of("compare", "last")["evaluations"]) == 2
+    assert f"this is only {good.name}, of the batches" in cli("retry", "last").stderr
 
 
 def test_removing_the_model_that_failed_does_not_make_the_whole_pass():
     two_models("pair")
     cli("rm", "pair/bad")
-    assert "the batch of bad has been removed" in cli("wait", "pair", status=1).stderr
+    assert "the batch of bad has been removed" in cli("wait", "pair", "--junit", "pair.xml", status=1).stderr
+    assert ElementTree.parse("pair.xml").getroot().get("failures") == "1"
     status = pacecar.load("pair").status()
     assert (status["passed"], status["removed"]) == (False, ["bad"])
 
@@ -76,7 +79,7 @@ def test_the_advice_on_resuming_names_the_call_and_tolerated_errors_are_skips():
     assert "name='duo', resume=True" in cli("wait", "duo", "--junit", "duo.xml").stdout
     report = ElementTree.parse("duo.xml").getroot()
     assert (report.get("failures"), report.get("errors")) == ("0", "0")
-    assert any("within max_errors" in skip.get("message") for skip in report.iter("skipped"))
+    assert any("in an evaluation that passed" in skip.get("message") for skip in report.iter("skipped"))
 
 
 def test_cancel_by_the_name_stops_every_model():
@@ -218,3 +221,12 @@ def test_a_job_gets_each_ones_metrics_and_their_joint_progress():
     batch = pacecar.run(display=False)
     assert batch.wait()["passed"]
     assert (batch[0].progress["done"], batch[0].progress["total"]) == (4, 4)
+
+
+def test_a_check_does_not_pass_on_the_few_rows_that_a_model_did_not_crash_on():
+    pacecar.evaluate(range(50), abs, same, name="base")
+    pacecar.evaluate(range(50), lambda row: [0][row], same, name="crashes", retries=0)
+    pacecar.evaluate(range(50), lambda row: row * row // row, same, name="nearly", retries=0, max_errors=1)
+    for sides in (["base", "crashes"], ["crashes", "base"]):
+        assert "cannot judge crashes" in cli("compare", *sides, "--check", status=2).stderr
+    cli("compare", "base", "nearly", "--check")

@@ -45,3 +45,11 @@ def test_branches_and_commits_are_compared_with_their_noise(monkeypatch, tmp_pat
     git("branch", "never", commit())
     assert "pacecar run --against never" in cli("compare", "never", "same", status=2).stderr
     assert "No branch or commit in history" in cli("compare", "mian", "same", status=2).stderr
+
+
+def test_a_task_that_fails_in_b_fails_the_check_though_a_left_it_out():
+    suite("{name: nightly, jobs: {a: {run: 'true'}, b: {run: 'false'}}}")
+    cli("run", "-k", "a")
+    cli("run", status=1)
+    done = cli("compare", "nightly~1", "nightly", "--check", status=1)
+    assert done.stderr == "The check fails: b, which A lacks, has failed.\n"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -15,7 +15,6 @@ from pacecar.core.terminal import strip_escapes
 if TYPE_CHECKING:
     from rich.text import Text
 
-    from pacecar.client.siblings import Siblings
     from pacecar.history.database import History
     from pacecar.store.batch_view import BatchView
 
@@ -59,47 +58,14 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, and 
 
 
 def open_batch(reference: str) -> BatchView:
-    from pacecar.store import home
-    from pacecar.store.batch_view import BatchView
-
-    return BatchView(home.find(reference))
-
-
-class OpenBatches(NamedTuple):
-    """One batch, or those of an evaluation of several rollouts."""
-
-    views: list[BatchView]
-    status: Callable[[], dict[str, Any]]  # of the whole
-    siblings: Siblings | None = None
-    incomplete: bool = False  # one of them has been removed
-
-    @classmethod
-    def of(cls, view: BatchView) -> OpenBatches:
-        return cls([view], view.status)
-
-
-def open_batches(reference: str) -> OpenBatches:
-    """Open what a reference stands for. `last` brings the batches that were submitted with the last one."""
     from pacecar.store import home, siblings
     from pacecar.store.batch_view import BatchView
 
-    several, one = home.find_several(reference), None
-    if not several:
-        one = open_batch(reference)
-        if reference != "last" or not (call := siblings.call_of(one.folder)):
-            return OpenBatches.of(one)
-        several = siblings.batches_of(call, home.headers())
-    from pacecar.client.siblings import Siblings
-
-    views, whole = list(map(BatchView, several.values())), Siblings(reference, several)
-    if removed := siblings.removed(views[0].folder):
-        note(f"pacecar: warning: the batch of {', '.join(removed)} has been removed, so the whole cannot pass.")
-
-    def status() -> dict[str, Any]:
-        own = BatchView(one.header).status() if one else {}  # the keys of one batch, which `last` has always had
-        return own | whole.status() | {"name": own.get("name", reference)}
-
-    return OpenBatches(views, status, whole, bool(removed))
+    view = BatchView(home.find(reference))
+    if reference == "last" and (call := siblings.call_of(view.folder)):
+        names = ", ".join(header.name for header in siblings.batches_of(call, home.headers()).values())
+        note(f"pacecar: warning: this is only {view.name}, of the batches {names}.")
+    return view
 
 
 @contextlib.contextmanager

@@ -80,6 +80,7 @@ def _check(report: dict[str, Any]) -> None:
     worse = [
         f"{task} no longer passes" for task, pair in pairs.items() if pair["state"][0] == "passed" != pair["state"][1]
     ]
+    worse += [f"{task}, which A lacks, has failed" for task in report["failed_only_b"]]
     if worse := worse + [f"{what} is worse" for what, noise in gated.items() if noise == "worse"]:
         arguments.note(f"The check fails: {'; '.join(worse[:_MAX_ROWS])}.")
         sys.exit(1)
@@ -90,13 +91,14 @@ def _check(report: dict[str, Any]) -> None:
 
 
 def _compare_several(name: str, as_json: bool) -> None:
-    from pacecar.client.siblings import Siblings
+    from pacecar.cli import subjects
     from pacecar.evals import comparison
     from pacecar.store import home
 
-    if not (several := home.find_several(name)):
+    several = subjects.find(name).whole if name == "last" or home.find_several(name) else None
+    if several is None:
         raise ConfigError(f"{name!r} names no evaluation of several rollouts. Give two batches: pacecar compare A B")
-    evaluations = Siblings(name, several).evaluation
+    evaluations = several.evaluation
     if not as_json:
         arguments.print_text(repr(evaluations))
         return
@@ -108,6 +110,7 @@ def _compare_several(name: str, as_json: bool) -> None:
 
 
 def _compare_evaluations(a: str, b: str, check: bool, as_json: bool) -> None:
+    from pacecar.core.evals import COMPLETENESS_GATES
     from pacecar.evals import api
 
     first, second = api.evaluation_of(a), api.evaluation_of(b)
@@ -116,8 +119,14 @@ def _compare_evaluations(a: str, b: str, check: bool, as_json: bool) -> None:
         arguments.print_json({"a": first.metrics, "b": second.metrics, **comparison.json()})
     else:
         _show_evaluations(first, second, comparison)
-    if check and comparison.interval[1] < 0:
+    if not check:
+        return
+    if comparison.interval[1] < 0:
         sys.exit(1)
+    for side in (second, first):  # the rows that are left may be the easy ones
+        for gate in side.gates:
+            if gate.status != "pass" and gate.gate.startswith(COMPLETENESS_GATES):
+                raise ConfigError(f"--check cannot judge {side.name}, which is not complete: {gate.message}.")
 
 
 def _show_evaluations(first: Evaluation, second: Evaluation, comparison: Comparison) -> None:

@@ -21,9 +21,11 @@ def _report(view: BatchView, as_json: bool, message: str = "") -> None:
 
 
 def _send_request(action: Action, batch: str, task: tuple[str, ...], as_json: bool) -> None:
+    from pacecar.cli import subjects
     from pacecar.client.submit import control
 
-    views, status, *_ = arguments.OpenBatches.of(arguments.open_batch(batch)) if task else arguments.open_batches(batch)
+    subject = subjects.Subject.of(arguments.open_batch(batch)) if task else subjects.find(batch)
+    views = subject.views
     tasks = arguments.chosen_tasks(views[0], task)
     if all(view.ended for view in views):
         arguments.note(f"pacecar: the batch has already ended, so there is nothing to {action}.")
@@ -33,7 +35,7 @@ def _send_request(action: Action, batch: str, task: tuple[str, ...], as_json: bo
         if not as_json:
             _report(view, as_json)
     if as_json:
-        arguments.print_json(status())
+        arguments.print_json(subject.status())
 
 
 def _command(action: Action, summary: str) -> click.Command:

@@ -18,6 +18,7 @@ from pacecar.cli import arguments, ci_files
 from pacecar.core.errors import ConfigError
 
 if TYPE_CHECKING:
+    from pacecar.cli.subjects import Subject
     from pacecar.store.batch_view import BatchView
 
 _PAIRS = 20
@@ -160,19 +161,20 @@ def resume(batch: str, detach: bool, as_json: bool) -> None:
 @arguments.as_json
 def wait(batch: str, timeout: str | None, as_json: bool) -> None:
     """Wait for a batch to end. Ctrl-C only stops waiting."""
+    from pacecar.cli import subjects
     from pacecar.core import settings, units
 
     seconds = None if timeout is None else settings.parse(settings.DURATION, timeout, "--timeout")
-    opened, began = arguments.open_batches(batch), time.monotonic()
+    subject, began = subjects.find(batch), time.monotonic()
     try:
-        for view in opened.views:
+        for view in subject.views:
             watch(view, seconds and max(0.0, began + seconds - time.monotonic()))
     except TimeoutError:  # whose own message has only the time that was left for this batch
         arguments.note(f"Batch {view.name} ({view.id}) is still going after {units.show_duration(seconds or 0)}.")
         if as_json:
-            arguments.print_json(opened.status())
+            arguments.print_json(subject.status())
         sys.exit(_TIMED_OUT)
-    _report_and_exit(opened, as_json)
+    _report_and_exit(subject, as_json)
 
 
 def watch(view: BatchView, timeout: float | None = None) -> None:
@@ -228,17 +230,20 @@ def _run_in_foreground(view: BatchView, signals: list[int], detach: bool, as_jso
         until(2)
         if not view.ended:
             sys.exit(130)
-    _report_and_exit(arguments.OpenBatches.of(view), as_json)
+    from pacecar.cli.subjects import Subject
+
+    _report_and_exit(Subject.of(view), as_json)
 
 
-def _report_and_exit(opened: arguments.OpenBatches, as_json: bool) -> NoReturn:
+def _report_and_exit(subject: Subject, as_json: bool) -> NoReturn:
     """Show how the batches ended. The first that did not pass gives the exit status."""
     from pacecar.client.display import ci_reports, console, summary
 
-    views = opened.views
+    views = subject.views
     for view in views:
         console.show(summary.lines(view), sys.stderr if as_json else sys.stdout)
-    ci_files.write(lambda: ci_reports.junit(*views), lambda: "".join(map(ci_reports.markdown, views)))
+    failure = subject.note_failure()
+    ci_files.write(lambda: ci_reports.junit(views, failure), lambda: "".join(map(ci_reports.markdown, views)))
     if as_json:
-        arguments.print_json(opened.status())
-    sys.exit(next(filter(None, (view.exit_status() for view in views)), int(opened.incomplete)))
+        arguments.print_json(subject.status())
+    sys.exit(next(filter(None, (view.exit_status() for view in views)), int(bool(failure))))

@@ -82,20 +82,21 @@ def _batch_row(view: BatchView) -> list[Cell]:
 @arguments.as_json
 def status(batch: str, watch: bool, as_json: bool) -> None:
     """Show how a batch is doing (default: the last one)."""
-    from pacecar.cli import run
+    from pacecar.cli import run, subjects
 
-    opened = arguments.open_batches(batch)
-    for view in opened.views if watch else ():
+    subject = subjects.find(batch)
+    for view in subject.views if watch else ():
         run.watch(view)
     if as_json:
-        arguments.print_json(opened.status())
+        arguments.print_json(subject.status())
         return
-    for view in opened.views:
+    for view in subject.views:
         _show_status(view)
-        if opened.siblings is not None:
+        if subject.whole is not None:
             print()
-    if opened.siblings is not None and all(view.ended for view in opened.views):
-        arguments.print_text(repr(opened.siblings.evaluation))
+    if subject.whole is not None and all(view.ended for view in subject.views):
+        arguments.print_text(repr(subject.whole.evaluation))
+    subject.note_failure()
 
 
 def _show_status(view: BatchView) -> None:

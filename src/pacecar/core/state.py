@@ -119,6 +119,7 @@ class State:
         self.batch_gates: list[GateResult] | None = None  # once they are judged
         self.triaged: dict[str, str] = {}  # by signature: what history knew of such failures at the end
         self.scores: dict[int, str] = {}  # by evaluation; as JSON, which is a fraction of the size
+        self.failed_evaluations: set[int] = set()  # those of them whose gates did not all hold
         self.idle = 0.0  # seconds between an end and the next revision
         self.reopened = False
         self._settled: dict[int, list[Attempt]] = {}
@@ -457,6 +458,9 @@ class State:
 
     def on_scored(self, t: float, evaluation: int, metrics: dict[str, Any], gates: list[GateResult]) -> None:
         self.scores[evaluation], self.batch_gates = json.dumps(metrics), gates
+        self.failed_evaluations.discard(evaluation)
+        if any(gate["status"] != "pass" for gate in gates):
+            self.failed_evaluations.add(evaluation)
 
     def on_triaged(self, t: float, notes: dict[str, str]) -> None:
         self.triaged = notes

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from pacecar.evals.evaluation import Evaluation
     from pacecar.store.batch_view import BatchView
 
+_MAX_STEPS_NAMED = 10
+
 
 class EvalKind(BatchKind):
     """The rules of an evaluation. `BatchKind` says what each method is for."""
@@ -100,6 +102,16 @@ class EvalKind(BatchKind):
         if state.cancelled:
             return STOPPED
         return FAIL if any(gate["status"] != "pass" for gate in state.batch_gates or ()) else PASS
+
+    def warnings(self, state: State) -> list[str]:
+        """Name a loop's earlier steps that failed, since a policy that learns is judged by its last."""
+        if self.step is None or not state.failed_evaluations:
+            return []
+        numbers = {one.step or 0: one.evaluation for one in self.plan.rounds if one.step != self.step}
+        failed = [str(step) for step, number in sorted(numbers.items()) if number in state.failed_evaluations]
+        listed = ", ".join(failed[:_MAX_STEPS_NAMED] + ["..."] * bool(failed[_MAX_STEPS_NAMED:]))
+        message = f"only step {self.step} is judged here, and {plural(len(failed), 'other step')} failed: {listed}"
+        return [message] if failed else []
 
     def metrics(self, state: State) -> dict[str, Any]:
         return state.eval_metrics(self._config.evaluation)

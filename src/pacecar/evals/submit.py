@@ -15,7 +15,7 @@ from pacecar.client.submit import control, start
 from pacecar.client.submit.resume import refuse_other_kind, with_ids
 from pacecar.client.submit.start import Submission
 from pacecar.core import ranges
-from pacecar.core.errors import ConfigError
+from pacecar.core.errors import ConfigError, warn
 from pacecar.core.evals import Round
 from pacecar.core.plan import Plan
 from pacecar.core.state import PASSED
@@ -71,6 +71,9 @@ def _start(request: EvalRequest, loop: _Loop) -> BatchView:
             raise ConfigError(f"A step of {request.name} ({earlier.id}) is still running. Give each loop its own name.")
         if resuming and old.rounds[-1].step == request.step and not _has_other_answers(earlier, request):
             return _revise(earlier, old, loop, resume.submission(earlier, old, request))
+        if resuming and not known and request.step < (last := old.rounds[-1].step or 0):
+            again = f"Steps from {request.step} run again, and replace its scores"
+            warn(f"{request.name} had reached step {last}. {again}.")
         if known or resuming or request.step > first:  # else the loop has been started afresh
             return _revise(earlier, old, loop, _new_round(request, old))
     elif earlier and old and resuming:

@@ -172,4 +172,5 @@ def compare_batches(history: History, a: BatchRow, b: BatchRow) -> dict[str, Any
         "tasks": {task: _compare_runs(history, [first[task], second[task]]) for task in second if task in first},
         "only_a": [task for task in first if task not in second],
         "only_b": [task for task in second if task not in first],
+        "failed_only_b": [task for task, (run, _) in second.items() if task not in first and run.state == "failed"],
     }

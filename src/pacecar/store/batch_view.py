@@ -239,7 +239,8 @@ class BatchView:
     def warnings(self) -> list[str]:
         damage = [f"{self._ledger.damaged} is damaged, so later results are not shown"] if self._ledger.damaged else []
         stale = [self.staleness] if self.staleness else []
-        return stale + self.plan.source.warnings + self.state.warnings + damage + outdated.warnings(self.batch_state)
+        own = self.plan.source.warnings + self.state.warnings + self.kind.warnings(self.state)
+        return stale + own + damage + outdated.warnings(self.batch_state)
 
     def lost_passes(self) -> list[int]:
         if self.mirror:
@@ -256,21 +257,19 @@ class BatchView:
             return f"{'the process that runs it' if owner.inline else 'its supervisor'} has been stopped by a signal"
         return "the process that ran it has ended" if owner.inline else "its supervisor has died"
 
-    @property
-    def submitted_name(self) -> str | None:
-        """The `name` that resumes the batch. For one of several rollouts, that is the whole call's."""
+    def resume_arguments(self) -> str:
+        """Return what to add to the call that made the batch. One of several rollouts goes by the whole call's name."""
         from pacecar.store import siblings
 
-        return call["name"] if (call := siblings.call_of(self.folder)) else self.name
-
-    def resume_arguments(self) -> str:
-        return f"name={self.submitted_name!r}, resume=True"
+        name = call["name"] if (call := siblings.call_of(self.folder)) else self.name
+        step = "" if self.kind.step is None else f", from step={self.kind.step}"  # earlier steps would run again
+        return f"name={name!r}, resume=True{step}"
 
     def resume_hint(self) -> str:
         if self.mirror and self.mirror.is_gone:
             return f"Delete its copy here with `pacecar rm {self.id}`"
         if self.plan.inline:
-            return f"Submit it again with name={self.submitted_name!r} and resume=True"
+            return f"Submit it again with {self.resume_arguments()}"
         return f"Continue it with `pacecar resume {self.id}`"
 
     def resubmit_hint(self) -> str:

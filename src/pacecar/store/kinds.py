@@ -117,6 +117,10 @@ class BatchKind:
             return STOPPED
         return FAIL if any(job.stable and searches.best(state, job) is None for job in self.plan.searches) else PASS
 
+    def warnings(self, state: State) -> list[str]:
+        """Return what the exit status leaves out."""
+        return []
+
     def metrics(self, state: State) -> dict[str, Any]:
         """Return the metrics of a scored batch as a whole. They are empty until it has concluded."""
         return {}

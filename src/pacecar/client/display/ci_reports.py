@@ -24,9 +24,12 @@ _JUNIT_LOG_LINES = 100
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
-def junit(*views: BatchView) -> bytes:
-    """Report one batch, or those that an evaluation of several rollouts ran side by side."""
+def junit(views: list[BatchView], failure: str | None = None) -> bytes:
+    """Report batches that ran side by side. `failure` is one of the whole, which none of them shows."""
     name, cases = ", ".join(view.name for view in views), [case for view in views for case in junit_cases(view)]
+    if failure:
+        cases.append(Element("testcase", classname=name, name="as a whole", time="0"))
+        SubElement(cases[-1], "failure", message=failure, type="gate")
     return junit_document(name, views[0].header.created, max(map(progress.elapsed, views)), cases)
 
 
@@ -61,7 +64,7 @@ def _task(task: TaskView) -> Element:
     elif task.state == "failed" and task.job.search and task.batch.exit_status() == 0:
         SubElement(case, "skipped", message=f"failed, in a search that passed: {reason}")
     elif task.state == "failed" and task.batch.kind.scored and task.batch.exit_status() == 0:
-        SubElement(case, "skipped", message=f"failed, within max_errors: {reason}")
+        SubElement(case, "skipped", message=f"failed, in an evaluation that passed: {reason}")
     elif task.state in ("skipped", "cancelled", "pruned"):
         SubElement(case, "skipped", message=reason)
     else:

@@ -13,6 +13,7 @@ from rich.text import Text
 from pacecar.client.display import console, progress
 from pacecar.client.display.progress import sparkline
 from pacecar.core import ranges
+from pacecar.core.evals import COMPLETENESS_GATES
 from pacecar.core.state import CANCELLED, FAILED
 from pacecar.core.units import plural, show_duration
 from pacecar.core.verdicts import GateResult
@@ -125,7 +126,7 @@ def _reasons(view: BatchView) -> Iterator[Text]:
         yield Text(f"  and {plural(others, 'task')} with other reasons: pacecar tasks {view.id} --state failed")
     for gate in view.state.batch_gates or ():
         result, style = ("holds", "dim") if gate["status"] == "pass" else ("failed", "red")
-        if view.kind.scored and gate["gate"].startswith(("errors <= ", "ran to its end")):  # not the user's own
+        if view.kind.scored and gate["gate"].startswith(COMPLETENESS_GATES):
             if gate["status"] != "pass" or gate["value"]:
                 yield console.text(f"  {gate['message']}", style)
         else:
@@ -152,13 +153,14 @@ def _next_steps(view: BatchView) -> list[tuple[str, str]]:
             return steps + [(f"pacecar accept {view.id}", "take this as the new level")] * official
     if view.header.kind == "suite" and learning(view):
         steps.append((against_command(view), "judge a branch now, with no history"))
+    unpassed = view.ended and ranges.where(state.codes, [FAILED, CANCELLED], [view.plan.span])  # of a loop's last step
     if view.ended and view.plan.searches and view.exit_status() == 0:
         steps.append((f"pacecar best {view.id}", "the best trial's params; with --path, its output folder"))
-    elif view.plan.inline and (view.orphaned or (view.ended and state.any(FAILED, CANCELLED))):
+    elif view.plan.inline and (view.orphaned or unpassed):
         steps.append((view.resume_arguments(), "submit it again with these to run the rest"))
     elif (view.orphaned or (view.ended and state.cancelled)) and not (view.mirror and view.mirror.is_gone):
         steps.append((f"pacecar resume {view.id}", "keep what has finished, and run the rest"))
-    elif view.ended and state.any(FAILED, CANCELLED):
+    elif unpassed:
         if retry_may_help := not _only_metrics_are_missing(view):
             steps.append((f"pacecar retry {view.id}", "run again what did not pass, as it was submitted"))
         if view.header.kind not in ("command", "executor") and not view.plan.oneshot:
