@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from rich.text import Text
+from rich.text import Span, Text
 
 from pacecar.analysis import gates
 from pacecar.client.display import console
@@ -47,6 +47,8 @@ def _health(task: Report) -> Text:
     if (health := task["health"]) is None:
         last = task["runs"][-1]
         return console.text(f"no run counts ({_why_uncounted(last) or last['state']})", "dim")
+    if health["facts"] == ["passing"]:  # as nearly all of a large suite are
+        return Text("passing", _STYLES["passing"])
     labels = {
         "failing": f"failing since {_day(health['failing_since'] or 0)}",
         "flaky": f"flaky ({health['flaky_rate']:.0%})",
@@ -73,14 +75,21 @@ def _blame(health: Report) -> str:
     return f"this error since {_day(error['since'])}  {commits}".rstrip()
 
 
-def _mark(run: Report) -> Text:
+def _mark(run: Report) -> tuple[str, str]:
+    """Return a character and its style."""
     if run["state"] == "missed":
-        return Text("○", "yellow")
+        return "○", "yellow"
     if not run["official"] or run["smoke"] or run["state"] not in ("passed", "failed"):
-        return Text("·", "dim")
+        return "·", "dim"
     if run["state"] == "passed":
-        return Text("~", "yellow") if run["retried"] else Text("✓", "green")
-    return Text("▼" if run["regressed"] else "✗", "red")
+        return ("~", "yellow") if run["retried"] else ("✓", "green")
+    return "▼" if run["regressed"] else "✗", "red"
+
+
+def _marks(runs: list[Report]) -> Text:
+    marks = list(map(_mark, runs))
+    spans = [Span(at, at + 1, style) for at, (_, style) in enumerate(marks)]
+    return Text("".join(mark for mark, _ in marks), spans=spans)
 
 
 def _curve(task: Report, metric: str) -> list[Cell]:
@@ -111,7 +120,7 @@ def names(report: Report) -> Iterator[Text]:
 
 
 def _task_row(task: Report, name: str) -> list[Cell]:
-    marks = Text().join(map(_mark, task["runs"][-_WIDTH:]))
+    marks = _marks(task["runs"][-_WIDTH:])
     curve = _curve(task, task["metrics"][0]) if task["metrics"] else [Text()] * 3
     return [name, _health(task), marks, *curve, what_was_said(task)]
 
@@ -127,7 +136,7 @@ def _runs(runs: list[Report], metrics: list[str], width: float) -> Iterator[Text
     """Yield a table of runs. If it is too wide, drop the batch, then the commit, and put reasons under their runs."""
     header = ["", "DATE", "BATCH", "COMMIT", *(shorten(metric, 24) for metric in metrics)]
     rows: list[list[Cell]] = [
-        [_mark(run), _day(run["created"], True), run["batch"], (run["commit"] or "")[:10]]
+        [_marks([run]), _day(run["created"], True), run["batch"], (run["commit"] or "")[:10]]
         + [_number(run["values"][metric], metric) for metric in metrics]
         for run in runs
     ]
