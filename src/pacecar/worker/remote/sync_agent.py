@@ -62,19 +62,19 @@ class SyncAgent:
 
     def run(self) -> int:
         signal.signal(signal.SIGTERM, self._on_term)
+        scratch = os.getcwd()
         try:
             if os.path.exists(BRIDGE_LOCK):
                 threading.Thread(target=self._watch_bridge, daemon=True, name="pacecar-bridge").start()
             return self._run_agent()
         finally:
             if self._cut_off:  # the scratch folder's owner has died
-                shutil.rmtree(os.getcwd(), ignore_errors=True)
+                shutil.rmtree(scratch, ignore_errors=True)
 
     def _watch_bridge(self) -> None:
         """Stop the worker once nothing can reach it. Ray leaves a dead actor's children if its raylet died first."""
-        fcntl.flock(
-            os.open(BRIDGE_LOCK, os.O_RDONLY), fcntl.LOCK_SH
-        )  # held to the end, so that the folder is not swept
+        lock = os.open(BRIDGE_LOCK, os.O_RDONLY)  # held to the end, so that no other actor deletes the folder
+        fcntl.flock(lock, fcntl.LOCK_SH)
         self._cut_off = True
         os.kill(os.getpid(), signal.SIGTERM)
 
