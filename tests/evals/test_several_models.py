@@ -36,11 +36,9 @@ def test_they_run_together_and_on_group_stays_on_the_callers_thread():
     assert threads == [threading.current_thread()] * 12
 
 
-def two_models(name, **options):
+def two_models(name):
     """The first fails its gate, and the last passes."""
-    return pacecar.evaluate(
-        range(3), {"bad": lambda row: -1, "good": abs}, same, name=name, gates=["score > 0.5"], **options
-    )
+    return pacecar.evaluate(range(3), {"bad": lambda row: -1, "good": abs}, same, name=name, gates=["score > 0.5"])
 
 
 def test_an_older_batch_of_the_name_does_not_pass_for_the_models():

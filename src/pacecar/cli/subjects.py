@@ -29,8 +29,7 @@ class Subject(NamedTuple):
             from pacecar.automation.against import report, stored
 
             check = stored.load(view.folder)
-            is_branch = check and check.report["branch"]["batch"] == view.id
-            if check and is_branch and check.state == "finished" and not check.report["passed"]:
+            if check and check.is_branch(view.id) and check.state == "finished" and not check.report["passed"]:
                 return f"{check.report['name']} {report.outcome(check.report)[0]} {check.report['against']}"
         return None
 

@@ -14,7 +14,8 @@ MODES = ("pointwise", "groupwise", "all")
 # Logged metrics that add up, and those that stay set once a turn has set them:
 TOTALS = ("tokens", "input_tokens", "output_tokens", "cost", "cached_tokens", "reasoning_tokens", "cache_hits")
 FLAGS = ("truncated", "filtered")
-COMPLETENESS_GATES = ("errors <= ", "ran to its end")  # how the gates begin that pacecar adds to the user's
+ENDED_GATE = "ran to its end"
+COMPLETENESS_GATES = ("errors <= ", ENDED_GATE)  # how the gates begin that pacecar adds to the user's
 
 
 @dataclass(frozen=True, slots=True)

@@ -107,8 +107,7 @@ class EvalKind(BatchKind):
         """Name a loop's earlier steps that failed, since a policy that learns is judged by its last."""
         if self.step is None or not state.failed_evaluations:
             return []
-        numbers = {one.step or 0: one.evaluation for one in self.plan.rounds if one.step != self.step}
-        failed = [str(step) for step, number in sorted(numbers.items()) if number in state.failed_evaluations]
+        failed = [str(step) for step, one in self._steps() if step != self.step and one in state.failed_evaluations]
         listed = ", ".join(failed[:_MAX_STEPS_NAMED] + ["..."] * bool(failed[_MAX_STEPS_NAMED:]))
         message = f"only step {self.step} is judged here, and {plural(len(failed), 'other step')} failed: {listed}"
         return [message] if failed else []
@@ -117,10 +116,12 @@ class EvalKind(BatchKind):
         return state.eval_metrics(self._config.evaluation)
 
     def series(self, state: State, metric: str) -> list[tuple[int, float]]:
-        """Return the metric at each step. A step that was repeated has its last value."""
-        numbers = {one.step or 0: one.evaluation for one in self.plan.rounds}
-        points = ((step, state.eval_metrics(number).get(metric)) for step, number in numbers.items())
-        return sorted((step, float(value)) for step, value in points if value is not None)
+        points = ((step, state.eval_metrics(number).get(metric)) for step, number in self._steps())
+        return [(step, float(value)) for step, value in points if value is not None]
+
+    def _steps(self) -> list[tuple[int, int]]:
+        """Return each step in order, with its evaluation's number. A step that was repeated has its last."""
+        return sorted({one.step or 0: one.evaluation for one in self.plan.rounds}.items())
 
     def result(self, batch: Batch) -> Evaluation:
         from pacecar.evals import session

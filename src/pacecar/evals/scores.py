@@ -10,7 +10,7 @@ from typing import Any
 
 from pacecar.analysis import gates, statistics
 from pacecar.analysis.series import Series
-from pacecar.core.evals import FLAGS, TOTALS
+from pacecar.core.evals import ENDED_GATE, FLAGS, TOTALS
 from pacecar.core.units import plural, show_duration
 from pacecar.core.verdicts import GateResult, GateStatus
 from pacecar.evals.samples import ScoredSample
@@ -20,7 +20,6 @@ _DESCRIBED = ("score", "interval.low", "interval.high", "rows", "samples", "erro
 _MAX_SHOWN = 20  # an agent with prices has 16 metrics before any of the user's
 _NOT_FINITE = ("nan", "inf", "-inf")  # as JSON has them
 _ERRORS_GATE = re.compile(r"errors <= (\d+)")
-_ENDED_GATE = "ran to its end"
 
 
 class EvalMetrics:
@@ -131,7 +130,7 @@ def judge(
 
 
 def unfinished_gate(why: str | None = None) -> GateResult:
-    return gates.NoValue(f"it stopped early: {why}" if why else "it was cancelled before its end").verdict(_ENDED_GATE)
+    return gates.NoValue(f"it stopped early: {why}" if why else "it was cancelled before its end").verdict(ENDED_GATE)
 
 
 def judge_again(
@@ -142,9 +141,9 @@ def judge_again(
 ) -> tuple[dict[str, float], list[GateResult]]:
     """Judge samples by the gates of an earlier verdict, of which the first is the one on errors."""
     allowed = _ERRORS_GATE.fullmatch(texts[0]) if texts else None
-    own = [text for text in texts[bool(allowed) :] if text != _ENDED_GATE]
+    own = [text for text in texts[bool(allowed) :] if text != ENDED_GATE]
     metrics, judged = judge(rows, own, int(allowed[1]) if allowed else 0, figures, slices)
-    return metrics, judged + [unfinished_gate()] * (_ENDED_GATE in texts)
+    return metrics, judged + [unfinished_gate()] * (ENDED_GATE in texts)
 
 
 def _errors_gate(computed: EvalMetrics, max_errors: float) -> GateResult:

@@ -44,8 +44,7 @@ def _with_headline(batch: BatchSummary) -> BatchSummary:
         return batch
     folder = home.find(batch.id).folder
     if batch.kind == "comparison" and (check := stored.load(folder)):
-        is_branch = check.report["branch"]["batch"] == batch.id
-        return replace(batch, has_check=True, headline=of_check(check) if is_branch else None)
+        return replace(batch, has_check=True, headline=of_check(check) if check.is_branch(batch.id) else None)
     if batch.ended and batch.state == "finished" and steps.may_go_on(folder, batch.ended):
         return replace(batch, headline=Headline("running", "between steps"))
     if batch.state == "finished" and not batch.learning and steps.is_loop(folder):

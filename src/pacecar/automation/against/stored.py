@@ -37,6 +37,10 @@ class Check(NamedTuple):
     report: Report
     state: Literal["running", "cancelled", "finished"]
 
+    def is_branch(self, batch: str) -> bool:
+        """Tell the batch that the verdict is about from the base's."""
+        return bool(self.report["branch"]["batch"] == batch)
+
 
 def save(folders: Iterable[Folder], check: Check) -> None:
     data = json.dumps(check._asdict() | {"process": ProcessIdentity.of(os.getpid())}).encode()
